@@ -25,7 +25,7 @@ test: lint frontend
 
 SANITIZER ?= address
 # Left out are those that measure RAM, or start a shell, which the thread sanitizer's runtime crashes.
-SANITIZED_TESTS := tests/gate tests/memory/test_parking.py -k 'not (comes_back_whole or cgroup or next_broker)'
+SANITIZED_TESTS := tests/gate --ignore-glob '*/memory/test_[!p]*' --ignore-glob '*/test_peers.py' -k 'not (comes_back_whole or cgroup or next_broker)'
 sanitize: $(VENV)/test.stamp $(VENV)/native.stamp
 	PATH="$(TEST_PATH)" tests/gate/sanitize.sh $(SANITIZER) $(SANITIZED_TESTS) $(PYTEST_ARGS)
 

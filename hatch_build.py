@@ -27,7 +27,7 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
         if has_frontend:
             build_data["shared_data"]["labextension/dist"] = frontend["INSTALLED_EXTENSION"]
         if version != "editable":
-            build_data["force_include"]["notebooks/tour.ipynb"] = "jupyter_gpushare/cli/tour.ipynb"
+            build_data["force_include"]["notebooks/tour.ipynb"] = "jupyter_gpushare/cli/demo/tour.ipynb"
 
         runpy.run_path(str(Path(self.root, "build_native.py")))["build_all"]()
         # The libraries use no Python API, so one wheel serves every Python version.

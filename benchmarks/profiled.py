@@ -21,15 +21,15 @@ from benchmarks.interference.modes import Access
 from benchmarks.interference.mps import MpsDaemon, is_installed
 from benchmarks.interference.worker import Worker
 from benchmarks.interference.workloads import Workload
-from jupyter_gpushare.cli.simulate import private_broker
+from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.model.errors import GpushareError, SetupError
-from jupyter_gpushare.nvidia.mps_control import PIPE, PROGRAM
+from jupyter_gpushare.nvidia.mps.control import PIPE, PROGRAM
 from jupyter_gpushare.profiling.records import Recording
 
 _PRELUDE = """
 import json as _json, jupyter_gpushare as _gpushare
-from jupyter_gpushare.nvidia.stressors_gauges import wait_for_gpu as _wait_for_gpu
-from jupyter_gpushare.profiling.timing import time_runs as _time_runs
+from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu as _wait_for_gpu
+from jupyter_gpushare.profiling.measure.timing import time_runs as _time_runs
 """
 _WARM_UP_RUNS = 3
 
@@ -38,7 +38,7 @@ def stand_in(name: str, stressor: str, launches: int, waits: bool = False) -> Wo
     """A workload that needs no framework, and so runs on the simulator too."""
     return Workload(
         name,
-        "from jupyter_gpushare.nvidia.stressors import Card, make_load",
+        "from jupyter_gpushare.nvidia.loads.stressors import Card, make_load",
         setup=f"card = Card()\nload = make_load(card, {stressor!r})",
         work=f"for _ in range({launches}):\n    load.submit()" + ("\n    card.drain()" if waits else ""),
     )

@@ -20,14 +20,14 @@ from pathlib import Path
 
 import psutil
 
-from jupyter_gpushare.broker import tables
-from jupyter_gpushare.cli.simulate import private_broker
+from jupyter_gpushare.broker.storage import tables
+from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import find_broker
-from jupyter_gpushare.model import messages as wire
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE
-from jupyter_gpushare.model.records import CellRecord
-from jupyter_gpushare.model.views import table
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE
+from jupyter_gpushare.model.protocol import messages as wire
+from jupyter_gpushare.model.status.records import CellRecord
+from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.simulator.machine import SimulatedMachine
 
 GPUS = 8

@@ -15,8 +15,8 @@ from typing import Any
 import psutil
 
 from jupyter_gpushare.client.discovery import find_broker
-from jupyter_gpushare.model.messages import Watch, encode
-from jupyter_gpushare.model.views import table
+from jupyter_gpushare.model.protocol.messages import Watch, encode
+from jupyter_gpushare.model.status.views import table
 
 KERNELS, BUSY_KERNELS, VIEWERS = 100, 4, 10
 CHANGES = 40

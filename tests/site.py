@@ -17,8 +17,8 @@ import msgspec
 from jupyter_gpushare.cli.notebook import Notebook
 from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import find_broker, stop_broker
-from jupyter_gpushare.model.messages import GetStatus, StatusReply
-from jupyter_gpushare.model.paths import private_variables
+from jupyter_gpushare.model.host.paths import private_variables
+from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
 from jupyter_gpushare.simulator.machine import SimulatedMachine
 
 GPUSHARE = [sys.executable, "-m", "jupyter_gpushare"]

@@ -8,9 +8,9 @@ from pathlib import Path
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import find_broker, stop_broker
 from jupyter_gpushare.model.errors import BrokerError
-from jupyter_gpushare.model.messages import GetStatus, StatusReply
-from jupyter_gpushare.model.paths import private_variables
-from jupyter_gpushare.model.snapshot import KernelStatus
+from jupyter_gpushare.model.host.paths import private_variables
+from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
+from jupyter_gpushare.model.status.snapshot import KernelStatus
 
 
 class PrivateBroker:

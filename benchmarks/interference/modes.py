@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from jupyter_gpushare.model.settings import GpuShare
+from jupyter_gpushare.model.config.settings import GpuShare
 
 
 class Access(Enum):

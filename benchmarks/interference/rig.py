@@ -17,7 +17,7 @@ from benchmarks.interference.worker import Worker
 from benchmarks.interference.workloads import Workload
 from jupyter_gpushare.cli.notebook import CellFailed
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.nvidia.mps_control import PIPE
+from jupyter_gpushare.nvidia.mps.control import PIPE
 
 LONG_RUNNING_SECONDS = 30
 

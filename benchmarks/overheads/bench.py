@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.interference.rig import HAS_GATE
+from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.cli.notebook import Notebook
-from jupyter_gpushare.cli.simulate import private_broker
 from jupyter_gpushare.client.discovery import stop_broker
+from jupyter_gpushare.model.config.settings import FILE_STEM
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, kernel_startup_file
-from jupyter_gpushare.model.settings import FILE_STEM
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, kernel_startup_file
 
 DETACH = "%gpushare detach"
 START_CUDA = "from jupyter_gpushare.simulator.program import Gpu\ngpu = Gpu()\ngpu.spin(0)\ngpu.synchronize()"

@@ -18,7 +18,7 @@ from benchmarks.parking.rig import Kernel, Rig, duration
 from jupyter_gpushare.cli.notebook import Cell
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.model.values.sizes import format_size
 
 KERNELS, SIZE, CELLS, P95_TARGET = 12, 10 * GIB, 100, 2
 # Of the 12, so many fit on an 80 GiB card beside their contexts.

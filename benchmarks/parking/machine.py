@@ -14,7 +14,7 @@ import psutil
 import jupyter_gpushare
 from benchmarks.interference.machine import find_gpu
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.nvidia.nvml import read_once
 
 MIB, GIB = 1 << 20, 1 << 30

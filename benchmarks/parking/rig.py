@@ -13,13 +13,13 @@ from pathlib import Path
 from benchmarks.interference.rig import HAS_GATE
 from benchmarks.parking.machine import Machine
 from jupyter_gpushare.binding.status import read_status
+from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.cli.notebook import Cell, Notebook
-from jupyter_gpushare.cli.simulate import private_broker
 from jupyter_gpushare.client.actions import act
+from jupyter_gpushare.model.config.settings import FILE_STEM
 from jupyter_gpushare.model.errors import GpushareError, SetupError
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, log_path
-from jupyter_gpushare.model.settings import FILE_STEM
-from jupyter_gpushare.model.snapshot import KernelStatus
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, log_path
+from jupyter_gpushare.model.status.snapshot import KernelStatus
 
 ROOT = Path(__file__).parents[2]
 START_UP_SECONDS = 120

@@ -14,7 +14,7 @@ from benchmarks.parking.report import Report
 from benchmarks.parking.rig import ATTACH, Kernel, Rig, duration
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.model.values.sizes import format_size
 
 SIZE = 8 * GIB
 PARK_TARGET, WAKE_TARGET, TIMES_FASTER = 0.9, 0.5, 5

@@ -13,7 +13,7 @@ from benchmarks.parking.rig import Kernel, Rig, park_from_outside
 from benchmarks.parking.workloads import STEPS_FILE, STOP_FILE
 from jupyter_gpushare.cli.notebook import Cell
 from jupyter_gpushare.model.errors import BrokerError
-from jupyter_gpushare.model.sizes import format_size, parse_size
+from jupyter_gpushare.model.values.sizes import format_size, parse_size
 
 PARKS = 20
 STEPS_BETWEEN_PARKS = 3

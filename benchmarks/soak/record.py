@@ -10,7 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.soak.plan import Kind
-from jupyter_gpushare.model.views import table
+from jupyter_gpushare.model.status.views import table
 
 
 class Record:

@@ -15,14 +15,14 @@ import psutil
 
 from benchmarks.interference.machine import find_gpu
 from benchmarks.soak.disk import Disk
-from jupyter_gpushare.cli.simulate import private_broker
+from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import find_broker, stop_broker
+from jupyter_gpushare.model.config.settings import FILE_STEM
 from jupyter_gpushare.model.errors import BrokerError, SetupError
-from jupyter_gpushare.model.messages import Act, Done, GetStatus, StatusReply
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, log_path
-from jupyter_gpushare.model.settings import FILE_STEM
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, log_path
+from jupyter_gpushare.model.protocol.messages import Act, Done, GetStatus, StatusReply
+from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.simulator.machine import MAX_GPUS, SimulatedMachine
 
 ROOT = Path(__file__).parents[2]

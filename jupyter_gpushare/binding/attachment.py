@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from jupyter_gpushare.binding.devices import Gpu
-from jupyter_gpushare.binding.mps_joining import MpsClient
-from jupyter_gpushare.model.priority import Priority
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.binding.mps.joining import MpsClient
+from jupyter_gpushare.model.values.priority import Priority
+from jupyter_gpushare.model.values.sizes import format_size
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from jupyter_gpushare.binding.devices import VISIBLE, Devices, Gpu
 from jupyter_gpushare.binding.route import Way
+from jupyter_gpushare.model.config.options import GpuChoice, MpsChoice
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.options import GpuChoice, MpsChoice
 
 AUTO = GpuChoice("auto")
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.binding.devices import Gpu
+from jupyter_gpushare.model.config.options import Manner
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import KernelInfo
-from jupyter_gpushare.model.options import Manner
-from jupyter_gpushare.model.sizes import Size, format_size
+from jupyter_gpushare.model.protocol.messages import KernelInfo
+from jupyter_gpushare.model.values.sizes import Size, format_size
 
 CONTEXT_ALLOWANCE = 1 << 30
 UNCOUNTED = "CUDA had already started, so what it allocated before is neither capped nor parked."

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 
 from jupyter_gpushare.client.addresses import CHOSEN_VARIABLE, Address
 from jupyter_gpushare.client.discovery import start_command
-from jupyter_gpushare.model.messages import Join, KernelInfo, encode
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, runtime_folder
-from jupyter_gpushare.model.programs import python_command
-from jupyter_gpushare.model.sizes import Size
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, runtime_folder
+from jupyter_gpushare.model.host.programs import python_command
+from jupyter_gpushare.model.protocol.messages import Join, KernelInfo, encode
+from jupyter_gpushare.model.values.sizes import Size
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
 # The gate reads these, in csrc/ticket.c.
@@ -80,7 +80,7 @@ def ticket_variables(info: KernelInfo, address: Address) -> dict[str, str]:
         MEMORY: f"{zlib.crc32(info.id.encode())} {_cap_in_words(info.memory_cap)} {info.parks:d} {folder}",
     }
     if info.mps_pipe:
-        terminate = shlex.join(python_command("jupyter_gpushare.nvidia.mps_control", info.mps_pipe))
+        terminate = shlex.join(python_command("jupyter_gpushare.nvidia.mps.control", info.mps_pipe))
         variables[TERMINATE] = f'{terminate} "$PPID" {_SILENTLY}'
         if info.priority == "low":
             variables[MPS_PRIORITY] = _BELOW_NORMAL

@@ -17,21 +17,21 @@ from jupyter_gpushare.binding.devices import Devices, Gpu
 from jupyter_gpushare.binding.environment import LibraryPathEntry, Overlay, ticket_variables
 from jupyter_gpushare.binding.frameworks import growth_variables
 from jupyter_gpushare.binding.gating import GATE_UNLINKED, UNCAPPED, UNGUARDED_CLIENT, find_gate
+from jupyter_gpushare.binding.parking.state import Parking
 from jupyter_gpushare.binding.registration import PASSED_OVER, outsiders_note, register, withdraw
-from jupyter_gpushare.binding.residence import Residence
 from jupyter_gpushare.binding.route import Route
 from jupyter_gpushare.client import actions
 from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.discovery import choose_broker, reach_broker
 from jupyter_gpushare.client.session import Session
 from jupyter_gpushare.gate.loader import Gate
+from jupyter_gpushare.model.config.options import GpuChoice, Manner, MpsChoice
 from jupyter_gpushare.model.errors import GpushareError, UsageError
-from jupyter_gpushare.model.messages import MAX_NAME_LENGTH, KernelInfo, id_from
-from jupyter_gpushare.model.options import GpuChoice, Manner, MpsChoice
-from jupyter_gpushare.model.paths import runtime_folder
-from jupyter_gpushare.model.priority import Priority
-from jupyter_gpushare.model.sizes import Size
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.messages import MAX_NAME_LENGTH, KernelInfo, id_from
+from jupyter_gpushare.model.values.priority import Priority
+from jupyter_gpushare.model.values.sizes import Size
+from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.driver import is_mps_client, started_devices
 
 PLACEMENT_LASTS_SECONDS = 5
@@ -50,7 +50,7 @@ class Process:
         self._placed_until = 0.0
         self._ticket_priority: Priority | None = None
         """The session's own can be changed from outside, on a thread that cannot touch the environment."""
-        self.residence = Residence()
+        self.parking = Parking()
         os.register_at_fork(after_in_child=self._forget_parent)
 
     def attach(
@@ -63,7 +63,7 @@ class Process:
         jupyter_kernel: str | None = None,
     ) -> Attachment:
         """Never starts CUDA, and changes nothing if it fails. No `choice` means any GPU, or those in use."""
-        self.residence.leave_deep_park()
+        self.parking.leave_deep_park()
         started, environment = started_devices(), self._devices.beneath()
         devices = Devices(environment)
         gate, gate_path, notes = find_gate()
@@ -129,7 +129,7 @@ class Process:
         self._ticket_priority = priority
         self._gate_path.set(gate_path)
         session.set_info(info)
-        session.on_memory_news = functools.partial(self.residence.hear, session, gate)
+        session.on_memory_news = functools.partial(self.parking.hear, session, gate)
         if gate and session is not self.session:
             gate.leave()  # It may have joined as the child of another kernel.
         self.session, self.gate, self._bound, self._is_checked = session, gate, bound, started is not None
@@ -152,7 +152,7 @@ class Process:
         bound, session = self._bound, self.session
         if not (bound and session and session.info.standby and bound.choice == AUTO and not bound.way.mps):
             return
-        if time.monotonic() < self._placed_until or self.residence.is_deeply_parked:
+        if time.monotonic() < self._placed_until or self.parking.is_deeply_parked:
             return
         if started_devices() is None and all(os.environ.get(k) == v for k, v in bound.way.variables.items()):
             info = session.info
@@ -177,7 +177,7 @@ class Process:
         """True if the binding was undone too, which it cannot be once CUDA has started."""
         if self.session and not self._may_detach:
             raise UsageError("This site does not allow a kernel to detach (detach).")
-        self.residence.leave_deep_park()
+        self.parking.leave_deep_park()
         session, self.session = self.session, None
         if self.gate:
             self.gate.leave()
@@ -197,24 +197,24 @@ class Process:
 
     def cell_began(self, may_use_gpu: bool = True, code: str | None = None) -> str | None:
         """Waits only if the process is deeply parked. A warning if it could not be woken."""
-        self.residence.set_cell(may_use_gpu)
+        self.parking.set_cell(may_use_gpu)
         if self.session and self.session.info.priority != self._ticket_priority:
             self._amend(self.session, self.session.info)  # It was changed from outside.
         if self.gate:
             self.gate.cell_began()
         if self.session:
             self.session.set_executing(True, code)
-        return self.residence.leave_for_cell() if may_use_gpu else None
+        return self.parking.leave_for_cell() if may_use_gpu else None
 
     def cell_ended(self) -> str | None:
         """A warning, the first time that CUDA turns out to have started otherwise than it was attached."""
-        self.residence.set_cell(may_use_gpu=False)
+        self.parking.set_cell(may_use_gpu=False)
         if self.gate:
             self.gate.cell_ended()
         if self.session is None:
             return None
         self.session.set_executing(False)
-        if self._is_checked or self._bound is None or self.residence.is_deeply_parked:
+        if self._is_checked or self._bound is None or self.parking.is_deeply_parked:
             return None
         if (started := started_devices()) is None:
             return None
@@ -247,7 +247,7 @@ class Process:
         if self.session:
             self.session.abandon()
         self.session = self.gate = None
-        self.residence = Residence()
+        self.parking = Parking()
 
 
 this_process = Process()

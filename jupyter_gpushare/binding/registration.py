@@ -10,7 +10,7 @@ from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.client.session import Session
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.messages import Attach, Attached, Detach, Detached, KernelInfo
+from jupyter_gpushare.model.protocol.messages import Attach, Attached, Detach, Detached, KernelInfo
 
 PASSED_OVER = "The {} is not running, so this kernel uses a {} one, and is not scheduled with its users."
 

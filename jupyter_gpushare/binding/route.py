@@ -11,21 +11,21 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from jupyter_gpushare.binding import mps_joining
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.binding.devices import NO_GPU, VISIBLE, Devices, Gpu
-from jupyter_gpushare.binding.mps_joining import SERVER_START_SECONDS, Membership
-from jupyter_gpushare.binding.mps_survey import HELD_BY_ANOTHER, Pipes, absolute, describe_live, explain_code
+from jupyter_gpushare.binding.mps import joining
+from jupyter_gpushare.binding.mps.joining import SERVER_START_SECONDS, Membership
+from jupyter_gpushare.binding.mps.survey import HELD_BY_ANOTHER, Pipes, absolute, describe_live, explain_code
+from jupyter_gpushare.model.config.options import GpuChoice, MpsChoice
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
-from jupyter_gpushare.model.mps import PipeStatus
-from jupyter_gpushare.model.options import GpuChoice, MpsChoice
-from jupyter_gpushare.model.paths import runtime_folder
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.status.mps import PipeStatus
+from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.driver import NO_DEVICE, SUCCESS
-from jupyter_gpushare.nvidia.mps_control import PIPE, PROGRAM, find_program
-from jupyter_gpushare.nvidia.mps_own import OwnDaemon
-from jupyter_gpushare.nvidia.mps_pipes import NO_PIPE, contact, default_pipe
-from jupyter_gpushare.nvidia.mps_trial import ClientHangs, try_client
+from jupyter_gpushare.nvidia.mps.control import PIPE, PROGRAM, find_program
+from jupyter_gpushare.nvidia.mps.own import OwnDaemon
+from jupyter_gpushare.nvidia.mps.pipes import NO_PIPE, contact, default_pipe
+from jupyter_gpushare.nvidia.mps.trial import ClientHangs, try_client
 
 SURVEY_SECONDS = 6
 WHEN_HELD = "Wait for them to leave; or, where the GPU is not in exclusive mode, use a bare --mps."
@@ -194,9 +194,7 @@ class Route:
             if pipe.health != "healthy":
                 raise MpsError(pipe.detail)
             unlimited, choice = self._pipes.client_environment(path), self._mps or MpsChoice()
-            membership = mps_joining.join(
-                path, gpus, choice, self._environment, unlimited, bool(pipe.clients)
-            )
+            membership = joining.join(path, gpus, choice, self._environment, unlimited, bool(pipe.clients))
             on_failure.pop_all()
         if not self._pipes.is_vouched_for(pipe):
             notes = [

@@ -5,9 +5,9 @@ import contextlib
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import find_broker
-from jupyter_gpushare.model.messages import GetStatus, StatusReply
-from jupyter_gpushare.model.paths import runtime_folder
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
+from jupyter_gpushare.model.status.snapshot import Status
 
 
 def read_status() -> Status:

@@ -8,8 +8,8 @@ from typing import Protocol
 from jupyter_gpushare.client.session import Session
 from jupyter_gpushare.gate.loader import Gate
 from jupyter_gpushare.model.errors import CellCancelled, CellTimeout, GpushareError, UsageError
-from jupyter_gpushare.model.messages import CellNews, CellRequest
-from jupyter_gpushare.model.sizes import format_duration
+from jupyter_gpushare.model.protocol.messages import CellNews, CellRequest
+from jupyter_gpushare.model.values.sizes import format_duration
 from jupyter_gpushare.nvidia import driver
 
 POLL_SECONDS = 0.1

@@ -18,14 +18,15 @@ from pathlib import Path
 
 import psutil
 
-from jupyter_gpushare.broker.connection import Connection
-from jupyter_gpushare.broker.rations import Ration
-from jupyter_gpushare.broker.reaper import Reaper
+from jupyter_gpushare.broker.access.site import Site
+from jupyter_gpushare.broker.mps_cleanup import MpsCleanup
 from jupyter_gpushare.broker.service import Service
-from jupyter_gpushare.broker.site import Site
-from jupyter_gpushare.broker.store import Store, store_path
+from jupyter_gpushare.broker.storage.store import Store, store_path
+from jupyter_gpushare.broker.transport.connection import Connection
+from jupyter_gpushare.broker.transport.rate_limit import RateLimit
+from jupyter_gpushare.model.config.settings import GpuShare, load_settings
 from jupyter_gpushare.model.errors import BrokerError, SetupError
-from jupyter_gpushare.model.paths import (
+from jupyter_gpushare.model.host.paths import (
     LONGEST_SOCKET_PATH,
     SYSTEM_VARIABLE,
     lock_path,
@@ -35,10 +36,9 @@ from jupyter_gpushare.model.paths import (
     socket_path,
     system_folder,
 )
-from jupyter_gpushare.model.settings import GpuShare, load_settings
-from jupyter_gpushare.model.sizes import parse_size
-from jupyter_gpushare.model.snapshot import BrokerKind
-from jupyter_gpushare.scheduling.events import Policy, Recovering
+from jupyter_gpushare.model.status.snapshot import BrokerKind
+from jupyter_gpushare.model.values.sizes import parse_size
+from jupyter_gpushare.scheduling.events import Config, Recovering
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 BEAT_SECONDS = 0.25
@@ -141,7 +141,7 @@ def _serve_to_the_end(
 async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     host_ram = psutil.virtual_memory().total
-    policy = Policy(
+    policy = Config(
         slots_per_gpu=settings.slots_per_gpu,
         floor=settings.floor_percent / 100,
         in_flight=settings.in_flight_ms / 1000,
@@ -157,7 +157,7 @@ async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callab
     headroom = min(parse_size(settings.host_memory_headroom).in_bytes(host_ram), 1 << 60)
     site, store = Site(kind, settings), Store(store_path(kind))
     service = Service(scheduler, site, store, settings, headroom)
-    following = loop.create_task(site.follow_files(service.roster.apply_terms))
+    following = loop.create_task(site.follow_files(service.registry.apply_terms))
     deadline = time.monotonic() + FIRST_SAMPLE_SECONDS
     while not service.has_sampled and time.monotonic() < deadline:
         await asyncio.sleep(0.002)
@@ -166,8 +166,10 @@ async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callab
     if path.exists():
         scheduler.handle(Recovering(until=time.monotonic() + RECOVERY_SECONDS), time.monotonic())
         path.unlink()
-    rations: defaultdict[str, Ration] = defaultdict(Ration)
-    server = await loop.create_unix_server(lambda: Connection(service, site, rations), path, backlog=BACKLOG)
+    rate_limits: defaultdict[str, RateLimit] = defaultdict(RateLimit)
+    server = await loop.create_unix_server(
+        lambda: Connection(service, site, rate_limits), path, backlog=BACKLOG
+    )
     path.chmod(0o600 if site.is_personal else 0o666)
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -175,11 +177,11 @@ async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callab
     log.info("Listening on %s", path)
     ready()
 
-    identity, reaper = _identity(path), Reaper(path.parent)
+    identity, mps_cleanup = _identity(path), MpsCleanup(path.parent)
     # If a cleaner of temporary files takes the socket, leaving makes the kernels start a broker that has one.
     while not stopping.is_set() and _identity(path) == identity:
         is_unused = time.monotonic() - service.last_used > settings.broker_idle_seconds
-        if site.is_personal and is_unused and not reaper.has_daemons:
+        if site.is_personal and is_unused and not mps_cleanup.has_daemons:
             break
         await service.beat()
         with contextlib.suppress(asyncio.TimeoutError):
@@ -190,7 +192,7 @@ async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callab
     following.cancel()
     service.recorder.flush()
     store.close()
-    reaper.close()
+    mps_cleanup.close()
     log.info("Leaving")
 
 

@@ -5,23 +5,24 @@ import sqlite3
 import time
 from collections import Counter
 
-from jupyter_gpushare.broker import actions, tables
-from jupyter_gpushare.broker.accounts import Accounts
-from jupyter_gpushare.broker.connection import Connection
-from jupyter_gpushare.broker.dispatcher import Dispatcher
-from jupyter_gpushare.broker.privacy import Screens
-from jupyter_gpushare.broker.recorder import Recorder
-from jupyter_gpushare.broker.roster import Roster
-from jupyter_gpushare.broker.sampler import Sample, Sampler
-from jupyter_gpushare.broker.site import Site
-from jupyter_gpushare.broker.store import TOO_BUSY, Store
-from jupyter_gpushare.broker.viewers import Viewers
-from jupyter_gpushare.model import messages as wire
+from jupyter_gpushare.broker.access.privacy import Screens
+from jupyter_gpushare.broker.access.site import Site
+from jupyter_gpushare.broker.kernels import actions
+from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
+from jupyter_gpushare.broker.kernels.registry import Registry
+from jupyter_gpushare.broker.status.document import StatusDocument
+from jupyter_gpushare.broker.status.sampler import Sample, Sampler
+from jupyter_gpushare.broker.status.viewers import Viewers
+from jupyter_gpushare.broker.storage import tables
+from jupyter_gpushare.broker.storage.recorder import Recorder
+from jupyter_gpushare.broker.storage.store import TOO_BUSY, Store
+from jupyter_gpushare.broker.transport.connection import Connection
+from jupyter_gpushare.model.config.settings import GpuShare
 from jupyter_gpushare.model.errors import BrokerError, UsageError
-from jupyter_gpushare.model.records import LoggedAction
-from jupyter_gpushare.model.settings import GpuShare
-from jupyter_gpushare.model.snapshot import Status
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.protocol import messages as wire
+from jupyter_gpushare.model.status.records import LoggedAction
+from jupyter_gpushare.model.status.snapshot import Status
+from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.nvml import Reading
 from jupyter_gpushare.scheduling.events import DrainChanged, GpusSampled
 from jupyter_gpushare.scheduling.scheduler import Scheduler
@@ -45,9 +46,9 @@ class Service:
         self.recorder = Recorder(store, scheduler.kernels, settings)
         self._dispatcher = Dispatcher(scheduler, self.recorder, self._sampler.sample_now, host_headroom)
         self._members = self._dispatcher.members
-        self.roster = Roster(self._dispatcher, site, settings.linger_ms / 1000, host_headroom)
+        self.registry = Registry(self._dispatcher, site, settings.linger_ms / 1000, host_headroom)
         self._sample = Sample(time.monotonic(), _NO_READING)
-        self._accounts = Accounts(self._members.values(), scheduler, site.kind)
+        self._document = StatusDocument(self._members.values(), scheduler, site.kind)
         self._viewers = Viewers(scheduler, self._status, self._glance, self._reader)
         self._queries: Counter[str] = Counter()
         self.has_sampled = False
@@ -71,16 +72,16 @@ class Service:
             case wire.Attach():
                 connection.send(self._attach(connection, request))
             case wire.Declare():
-                self.roster.declare(connection, request)
+                self.registry.declare(connection, request)
             case wire.Detach():
-                self.roster.detach(connection, request.kernel)
+                self.registry.detach(connection, request.kernel)
                 connection.send(wire.Detached())
             case wire.Join():
-                self.roster.join(connection, request.kernel)
+                self.registry.join(connection, request.kernel)
             case wire.Keep():
-                self.roster.keep(connection, request)
+                self.registry.keep(connection, request)
             case wire.Decline():
-                self.roster.decline(connection, request)
+                self.registry.decline(connection, request)
             case wire.GetStatus():
                 connection.send(wire.StatusReply(Screens(self._status()).seen_by(self._reader(connection))))
             case wire.Watch():
@@ -93,12 +94,12 @@ class Service:
                 self._look_back(connection, request)
 
     def rang(self, connection: Connection) -> None:
-        self.roster.rang(connection)
+        self.registry.rang(connection)
 
     def closed(self, connection: Connection) -> None:
         self._viewers.discard(connection)
         self._dispatcher.mover.caller_left(connection)
-        self.roster.closed(connection)
+        self.registry.closed(connection)
 
     def _reader(self, connection: Connection) -> str | None:
         """None for an administrator."""
@@ -110,13 +111,13 @@ class Service:
 
     def _status(self) -> Status:
         problems = *self._sample.reading.problems, *filter(None, (self._site.problem, self._store.problem))
-        return self._accounts.draw_up(self._attributed(), problems, time.monotonic())
+        return self._document.draw_up(self._attributed(), problems, time.monotonic())
 
     def _glance(self) -> Status:
-        return self._accounts.glance(self._attributed(), time.monotonic())
+        return self._document.glance(self._attributed(), time.monotonic())
 
     def _attributed(self) -> GpusSampled:
-        return self._accounts.attribute(self._sample, self.roster.changes)
+        return self._document.attribute(self._sample, self.registry.changes)
 
     def _sampled(self, sample: Sample) -> None:
         self._sample, self.has_sampled = sample, True
@@ -131,7 +132,7 @@ class Service:
         self._dispatcher.handle(sampled)
 
     def _attach(self, connection: Connection, request: wire.Attach) -> wire.Attached:
-        declared = self.roster.attach(connection, request).declared
+        declared = self.registry.attach(connection, request).declared
         cards = self._attributed().gpus
         others = [
             p
@@ -148,7 +149,7 @@ class Service:
             # Not all of the kernel's gates may have found this broker yet.
             connection.put_off(request, recovery)
             return
-        member = self.roster.known(request.kernel)
+        member = self.registry.known(request.kernel)
         is_own = member.identity.name == connection.identity.name
         if not is_own and self._reader(connection) is not None:
             raise UsageError(

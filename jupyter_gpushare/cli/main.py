@@ -4,11 +4,12 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from jupyter_gpushare import __version__
 from jupyter_gpushare.doctor.options import add_doctor_options
+from jupyter_gpushare.model.config.options import Parser, add_attach_options
 from jupyter_gpushare.model.errors import GpushareError, UsageError
-from jupyter_gpushare.model.options import Parser, add_attach_options
 
 USAGE_STATUS, FAILURE_STATUS, INTERRUPTED_STATUS, UNREAD_STATUS = 2, 1, 130, 141
 SUMMARIES = {
@@ -25,6 +26,13 @@ SUMMARIES = {
     "simulate": "run a program on simulated GPUs",
     "join": "use the broker that a labmate hosts",
     "broker": "run the broker, which otherwise starts by itself",
+}
+MODULES = {
+    **{name: f"monitor.{name}" for name in ("status", "top", "usage", "metrics")},
+    **{name: f"launch.{name}" for name in ("run", "simulate")},
+    **{name: f"setup.{name}" for name in ("doctor", "mps", "enable", "join", "broker")},
+    "disable": "setup.enable",
+    "demo": "demo.terminal",
 }
 TAKE_A_PROGRAM = ("run", "simulate")
 
@@ -61,8 +69,11 @@ def _dispatch(arguments: list[str]) -> int:
         options["command"] = options["command"][options["command"][:1] == ["--"] :]
         if not options["command"]:
             raise UsageError(f"Name the program to run: jupyter gpushare {name} [OPTIONS] -- COMMAND")
-    module = importlib.import_module(f"jupyter_gpushare.cli.{'enable' if name == 'disable' else name}")
-    return int(getattr(module, name)(**options) or 0)
+    return int(getattr(_module(name), name)(**options) or 0)
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"jupyter_gpushare.cli.{MODULES[command]}")
 
 
 def _parser(name: str) -> Parser:
@@ -89,7 +100,7 @@ def _parser(name: str) -> Parser:
             parser.add_argument("--gpus", type=int, default=1, metavar="N", help="how many (default: 1)")
             parser.add_argument("--memory", default="16G", metavar="SIZE", help="of each (default: 16G)")
         case "usage" | "metrics":
-            importlib.import_module(f"jupyter_gpushare.cli.{name}").add_options(parser)
+            _module(name).add_options(parser)
         case "join":
             parser.add_argument("user", nargs="?", metavar="USER", help="who runs `broker --shared`")
             parser.add_argument("--leave", action="store_true", help="go back to a broker of your own")

@@ -3,9 +3,9 @@
 from jupyter_gpushare.client.calls import ANSWER_SECONDS, call
 from jupyter_gpushare.client.discovery import find_broker, reach_broker
 from jupyter_gpushare.model.errors import BrokerError
-from jupyter_gpushare.model.messages import Act, Action, Done
-from jupyter_gpushare.model.paths import runtime_folder
-from jupyter_gpushare.model.priority import Priority
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.messages import Act, Action, Done
+from jupyter_gpushare.model.values.priority import Priority
 
 PARK_SECONDS = 600
 

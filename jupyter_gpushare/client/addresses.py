@@ -11,9 +11,9 @@ from typing import Literal
 from jupyter_core.paths import jupyter_config_dir
 
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.messages import Hello, encode
-from jupyter_gpushare.model.paths import runtime_path, shared_folder, socket_path, system_folder
-from jupyter_gpushare.model.text import user_name
+from jupyter_gpushare.model.host.paths import runtime_path, shared_folder, socket_path, system_folder
+from jupyter_gpushare.model.protocol.messages import Hello, encode
+from jupyter_gpushare.model.values.text import user_name
 
 CHOSEN_VARIABLE = "JUPYTER_GPUSHARE_BROKER"
 """An attached kernel and its children keep to the broker that they began with."""

@@ -7,8 +7,8 @@ import msgspec
 
 from jupyter_gpushare.client.discovery import unanswered
 from jupyter_gpushare.model.errors import BrokerError
-from jupyter_gpushare.model.messages import Refusal, Request, encode, reply_decoder
-from jupyter_gpushare.model.paths import runtime_folder
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.messages import Refusal, Request, encode, reply_decoder
 
 ANSWER_SECONDS = 5
 

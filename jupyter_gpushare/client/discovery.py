@@ -12,9 +12,9 @@ import psutil
 
 from jupyter_gpushare.client.addresses import Address, addresses
 from jupyter_gpushare.model.errors import BrokerError
-from jupyter_gpushare.model.paths import lock_path, log_path, runtime_folder, socket_path
-from jupyter_gpushare.model.peers import peer_of
-from jupyter_gpushare.model.programs import python_command
+from jupyter_gpushare.model.host.paths import lock_path, log_path, runtime_folder, socket_path
+from jupyter_gpushare.model.host.peers import peer_of
+from jupyter_gpushare.model.host.programs import python_command
 
 CONNECT_SECONDS = 2
 START_SECONDS = 30

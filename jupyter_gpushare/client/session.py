@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.model.errors import BrokerError, GpushareError
-from jupyter_gpushare.model.messages import (
+from jupyter_gpushare.model.protocol.messages import (
     MAX_NAME_LENGTH,
     CellNews,
     CellRequest,

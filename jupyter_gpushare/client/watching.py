@@ -11,10 +11,10 @@ import msgspec
 
 from jupyter_gpushare.client.discovery import find_broker, unanswered
 from jupyter_gpushare.model.errors import BrokerError, GpushareError
-from jupyter_gpushare.model.messages import Refusal, Update, Watch, encode, reply_decoder
-from jupyter_gpushare.model.paths import runtime_folder
-from jupyter_gpushare.model.snapshot import Status
-from jupyter_gpushare.model.trends import MOMENTS_KEPT, Moment
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.messages import Refusal, Update, Watch, encode, reply_decoder
+from jupyter_gpushare.model.status.snapshot import Status
+from jupyter_gpushare.model.status.trends import MOMENTS_KEPT, Moment
 
 LOOK_SECONDS = 0.2
 # With no broker each reading starts NVML anew, which is slow on some machines.

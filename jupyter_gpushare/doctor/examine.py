@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from jupyter_gpushare.doctor import libraries, pipes, sharing
-from jupyter_gpushare.doctor.binaries import Binary
+from jupyter_gpushare.doctor.binaries.contents import Binary
+from jupyter_gpushare.doctor.binaries.dependencies import Family
+from jupyter_gpushare.doctor.checks import libraries, pipes, sharing
+from jupyter_gpushare.doctor.checks.frameworks import check_frameworks
+from jupyter_gpushare.doctor.checks.hardware import check_hardware
+from jupyter_gpushare.doctor.checks.limits import check_limits
+from jupyter_gpushare.doctor.checks.verification import verify_gpus
 from jupyter_gpushare.doctor.children import Children
-from jupyter_gpushare.doctor.dependencies import Family
-from jupyter_gpushare.doctor.frameworks import check_frameworks
-from jupyter_gpushare.doctor.hardware import check_hardware
-from jupyter_gpushare.doctor.limits import check_limits
 from jupyter_gpushare.doctor.machine import ANSWER_SECONDS, PATIENT_SECONDS, look_at_machine
 from jupyter_gpushare.doctor.report import Finding, Report
 from jupyter_gpushare.doctor.tasks import NoAnswer, Task, Value
-from jupyter_gpushare.doctor.verification import verify_gpus
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.nvidia.driver import started_devices
 
 

@@ -17,9 +17,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from jupyter_gpushare.doctor.binaries import loaded_files
-from jupyter_gpushare.doctor.dependencies import Search, library_path
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.doctor.binaries.contents import loaded_files
+from jupyter_gpushare.doctor.binaries.dependencies import Search, library_path
+from jupyter_gpushare.model.values.text import printable
 
 Numbers = tuple[int, ...]
 _JAX_CUDA_MAJORS = (13, 12, 11)

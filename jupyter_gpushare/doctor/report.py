@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.values.text import printable
 
 Verdict = Literal["ok", "note", "unknown", "warning", "failed"]
 """Mildest first. `unknown` means that the check could not be made."""

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from jupyter_gpushare.gate.search import DRIVER_LINK, DRIVER_NAME, find_driver
 from jupyter_gpushare.model.errors import GpushareError, SetupError
-from jupyter_gpushare.model.memory import hazards_in
-from jupyter_gpushare.model.paths import runtime_folder
+from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.protocol.memory import hazards_in
 
 LIBRARIES = Path(__file__).parent / "lib"
 ALIAS_NAME = "libcuda.so"

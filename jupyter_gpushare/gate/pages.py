@@ -13,8 +13,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar, get_args
 
 from jupyter_gpushare.gate.loader import LIBRARIES
-from jupyter_gpushare.model.linux import Seal, memory_file, seal
-from jupyter_gpushare.model.memory import DemandKind, MoveKind, MoveOutcome, Residence, Verdict, hazards_in
+from jupyter_gpushare.model.host.linux import Seal, memory_file, seal
+from jupyter_gpushare.model.protocol.memory import (
+    DemandKind,
+    DemandReply,
+    MoveKind,
+    MoveOutcome,
+    ParkState,
+    hazards_in,
+)
 
 NANOSECONDS = 1e9
 _MOST_DEVICES = 32
@@ -70,7 +77,7 @@ class MemoryReport:
     parked: Mapping[str, int]
     needed: Mapping[str, int]
     free: Mapping[str, int]
-    residence: Residence
+    park_state: ParkState
     hazards: frozenset[str]
     move_done: int
     move_outcome: MoveOutcome
@@ -123,9 +130,9 @@ class Pages:
     def withdraw_move(self) -> None:
         self._access.orders_move(self._orders, 0, 0)
 
-    def answer(self, demand: int, verdict: Verdict) -> None:
+    def answer(self, demand: int, reply: DemandReply) -> None:
         self._access.orders_answer(
-            self._orders, ctypes.c_uint32(demand), get_args(Verdict).index(verdict) + 1
+            self._orders, ctypes.c_uint32(demand), get_args(DemandReply).index(reply) + 1
         )
 
     def offer(self, reclaimable: Mapping[str, int]) -> None:
@@ -177,7 +184,7 @@ class Pages:
         return self._memory[1]
 
     def _read_memory(self) -> MemoryReport:
-        demand, move_done, episode, kind, outcome, residence, hazards = self._words(
+        demand, move_done, episode, kind, outcome, park_state, hazards = self._words(
             self._access.report_memory, 7
         )
         read = self._access.report_device_memory
@@ -191,7 +198,7 @@ class Pages:
             parked,
             needed,
             free={gpu: sizes[gpu][-1] for gpu in needed if sizes[gpu][-1] != _UNKNOWN_MEMORY},
-            residence=_member(get_args(Residence), residence),
+            park_state=_member(get_args(ParkState), park_state),
             hazards=hazards_in(hazards),
             move_done=move_done,
             move_outcome=_member(get_args(MoveOutcome), outcome),

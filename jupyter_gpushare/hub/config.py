@@ -11,11 +11,17 @@ from traitlets.config.loader import LazyConfigValue
 
 from jupyter_gpushare.hub import hosting
 from jupyter_gpushare.hub.names import BROKER_SERVICE, PAGE_SERVICE, ROLE, SCOPE
+from jupyter_gpushare.model.config.options import (
+    Parser,
+    add_attach_options,
+    parse_gpus,
+    parse_manner,
+    parse_mps,
+)
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.options import Parser, add_attach_options, parse_gpus, parse_manner, parse_mps
-from jupyter_gpushare.model.paths import SYSTEM_VARIABLE
-from jupyter_gpushare.model.priority import parse_priority
-from jupyter_gpushare.model.programs import python_command
+from jupyter_gpushare.model.host.paths import SYSTEM_VARIABLE
+from jupyter_gpushare.model.host.programs import python_command
+from jupyter_gpushare.model.values.priority import parse_priority
 
 if TYPE_CHECKING:
     from jupyterhub.app import JupyterHub  # type: ignore[import-untyped]

@@ -16,10 +16,10 @@ from jupyter_gpushare.client.discovery import connect
 from jupyter_gpushare.hub.names import ROLE, SCOPE
 from jupyter_gpushare.hub.spans import SPANS
 from jupyter_gpushare.hub.spreadsheet import as_csv
-from jupyter_gpushare.model import messages
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.paths import system_folder
-from jupyter_gpushare.model.priority import Priority
+from jupyter_gpushare.model.host.paths import system_folder
+from jupyter_gpushare.model.protocol import messages
+from jupyter_gpushare.model.values.priority import Priority
 
 Reply = TypeVar("Reply")
 

@@ -16,9 +16,9 @@ from typing import Any
 from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.discovery import connect
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, system_folder
-from jupyter_gpushare.model.programs import python_command
-from jupyter_gpushare.model.text import user_name
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, system_folder
+from jupyter_gpushare.model.host.programs import python_command
+from jupyter_gpushare.model.values.text import user_name
 
 # The systemd unit's too, so a site can move from one to the other and keep its usage.
 ROOTS_STATE_FOLDER = "/var/lib/jupyter-gpushare"

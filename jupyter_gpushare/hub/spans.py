@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from jupyter_gpushare.model.records import Period
+from jupyter_gpushare.model.status.records import Period
 
 
 class Column(Struct, frozen=True):

@@ -6,8 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 from datetime import datetime
 
-from jupyter_gpushare.model.records import UsageRow
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.status.records import UsageRow
+from jupyter_gpushare.model.values.text import printable
 
 _FORMULA_MARKS = ("=", "+", "-", "@")
 

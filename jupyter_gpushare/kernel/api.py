@@ -18,12 +18,19 @@ from jupyter_gpushare.kernel import extension, hook
 from jupyter_gpushare.kernel.cells import OrdinaryCell, QueuedCell, queues_itself_or_needs_no_turn
 from jupyter_gpushare.kernel.identity import jupyter_kernel_id
 from jupyter_gpushare.kernel.leftovers import Released, release_leftovers
+from jupyter_gpushare.model.config.options import (
+    GpuChoice,
+    Manner,
+    MpsChoice,
+    parse_gpus,
+    parse_manner,
+    parse_mps,
+)
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import CellRequest
-from jupyter_gpushare.model.options import GpuChoice, Manner, MpsChoice, parse_gpus, parse_manner, parse_mps
-from jupyter_gpushare.model.priority import DEFAULT_PRIORITY, Priority, parse_priority
-from jupyter_gpushare.model.sizes import parse_duration, parse_size
-from jupyter_gpushare.model.snapshot import QueueEntry, Status
+from jupyter_gpushare.model.protocol.messages import CellRequest
+from jupyter_gpushare.model.status.snapshot import QueueEntry, Status
+from jupyter_gpushare.model.values.priority import DEFAULT_PRIORITY, Priority, parse_priority
+from jupyter_gpushare.model.values.sizes import parse_duration, parse_size
 
 if TYPE_CHECKING:
     from jupyter_gpushare.doctor.report import Report

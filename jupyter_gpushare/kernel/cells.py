@@ -12,8 +12,8 @@ from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.turn import Turn
 from jupyter_gpushare.kernel.notices import WaitingLine, warn
 from jupyter_gpushare.model.errors import GpushareError, UsageError
-from jupyter_gpushare.model.messages import CellNews, CellRequest, RoomNews
-from jupyter_gpushare.model.records import code_hash
+from jupyter_gpushare.model.protocol.messages import CellNews, CellRequest, RoomNews
+from jupyter_gpushare.model.status.records import code_hash
 
 _OWN_MAGIC_OR_NOTHING = re.compile(
     r"\s*(%gpushare(\s.*)?|%%?gpushare\?+\s*|%load_ext\s+jupyter_gpushare\s*|#.*)?"
@@ -32,10 +32,10 @@ class OrdinaryCell:
         self._code = None if text is None else code_hash(text)
 
     def __enter__(self) -> None:
-        self._line = this_process.residence.on_room_news = _RoomLine()
+        self._line = this_process.parking.on_room_news = _RoomLine()
         self._refusals = this_process.gate.sharing_refusals() if this_process.gate else 0
         try:
-            with _interruptible() if this_process.residence.is_deeply_parked else contextlib.nullcontext():
+            with _interruptible() if this_process.parking.is_deeply_parked else contextlib.nullcontext():
                 warning = this_process.cell_began(self._may_use_gpu, self._code)
         except (GpushareError, KeyboardInterrupt):
             self.__exit__(None)
@@ -46,7 +46,7 @@ class OrdinaryCell:
             this_process.place_again()
 
     def __exit__(self, failure: object, *_: object) -> None:
-        this_process.residence.on_room_news = None
+        this_process.parking.on_room_news = None
         self._line.close()
         try:
             warning = this_process.cell_ended()

@@ -5,7 +5,7 @@ import re
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.kernel import profile
 from jupyter_gpushare.kernel.magics import CELL_PARSER, COMMANDS
-from jupyter_gpushare.model.priority import PRIORITIES
+from jupyter_gpushare.model.values.priority import PRIORITIES
 
 
 def complete(line: str) -> list[str]:

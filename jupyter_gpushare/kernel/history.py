@@ -9,9 +9,9 @@ from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import MOST_RECORDS, GetHistory, HistoryReply
-from jupyter_gpushare.model.records import CellRecord, code_hash
-from jupyter_gpushare.model.sizes import format_duration, format_size
+from jupyter_gpushare.model.protocol.messages import MOST_RECORDS, GetHistory, HistoryReply
+from jupyter_gpushare.model.status.records import CellRecord, code_hash
+from jupyter_gpushare.model.values.sizes import format_duration, format_size
 
 CODE_SHOWN = 32
 NEIGHBOURS_SHOWN = 2
@@ -28,7 +28,7 @@ def history(count: int = 20, *, everywhere: bool = False) -> tuple[CellRecord, .
 
 
 def history_text(cells: Sequence[CellRecord], with_notebooks: bool) -> str:
-    from jupyter_gpushare.model.views import table  # Importing rich would slow every attach.
+    from jupyter_gpushare.model.status.views import table  # Importing rich would slow every attach.
 
     if not cells:
         return "No cell that used a GPU has been recorded yet."

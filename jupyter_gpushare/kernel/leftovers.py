@@ -9,7 +9,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.binding.frameworks import empty_caches
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.model.values.sizes import format_size
 
 _DLPACK_CUDA = 2
 _DEEPEST_NESTING = 3

@@ -16,8 +16,8 @@ from jupyter_gpushare.binding.gating import UNGUARDED_CLIENT
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.doctor.options import add_doctor_options
 from jupyter_gpushare.kernel import api, history, hook, profile, watch
+from jupyter_gpushare.model.config.options import Parser, add_attach_options
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.options import Parser, add_attach_options
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,13 @@ def _attach(options: Namespace) -> object:
 
 
 def _status(options: Namespace) -> str:
-    from jupyter_gpushare.model import views  # Importing rich would slow every attach.
+    from jupyter_gpushare.model.status import views  # Importing rich would slow every attach.
 
     return views.as_json(api.status()) if options.json else views.status_text(api.status(), _own_kernel())
 
 
 def _queue(_: Namespace) -> str:
-    from jupyter_gpushare.model import views
+    from jupyter_gpushare.model.status import views
 
     return views.queue_text(api.status(), _own_kernel())
 
@@ -63,7 +63,7 @@ def _doctor(options: Namespace) -> object:
 
 
 def _history(options: Namespace) -> str:
-    from jupyter_gpushare.model import views
+    from jupyter_gpushare.model.status import views
 
     cells = history.history(options.count, everywhere=options.all)
     if options.json:

@@ -6,8 +6,8 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from jupyter_gpushare.model.messages import CellNews
-from jupyter_gpushare.model.sizes import format_duration
+from jupyter_gpushare.model.protocol.messages import CellNews
+from jupyter_gpushare.model.values.sizes import format_duration
 
 # A wait shorter than this would only flicker.
 QUIET_SECONDS = 0.2

@@ -13,7 +13,7 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.kernel.identity import jupyter_kernel_id
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.values.text import printable
 
 SITE_VARIABLE = "JUPYTER_GPUSHARE_ATTACH"
 CHOICES_VARIABLE = "JUPYTER_GPUSHARE_CHOICES"
@@ -64,7 +64,7 @@ def apply_now(choice: str) -> object:
 
 def _attach(text: str | bytes) -> str | None:
     from jupyter_gpushare.kernel import api
-    from jupyter_gpushare.model.choice import parse_choice
+    from jupyter_gpushare.model.config.choice import parse_choice
 
     choice = parse_choice(text)
     if choice is None:

@@ -10,15 +10,15 @@ from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.kernel import api
+from jupyter_gpushare.model.config.options import Parser
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import CellRequest
-from jupyter_gpushare.model.options import Parser
+from jupyter_gpushare.model.protocol.messages import CellRequest
 from jupyter_gpushare.profiling import choices
 
 if TYPE_CHECKING:
-    from jupyter_gpushare.profiling.matrix import Matrix
-    from jupyter_gpushare.profiling.prediction import Prediction
-    from jupyter_gpushare.profiling.result import Profile
+    from jupyter_gpushare.profiling.analyse.prediction import Prediction
+    from jupyter_gpushare.profiling.report.matrix import Matrix
+    from jupyter_gpushare.profiling.report.result import Profile
 
 MEASURING = CellRequest(0, exclusive=True, measuring=True)
 
@@ -67,7 +67,7 @@ def profile(
     `against=()` measures it alone. A duration that is a number is in seconds.
     """
     from jupyter_gpushare.kernel.profile_cell import ProgressLine, as_function, muted
-    from jupyter_gpushare.profiling.experiment import Experiment
+    from jupyter_gpushare.profiling.measure.experiment import Experiment
 
     if not isinstance(work, str) and not callable(work):
         raise UsageError(f"A {type(work).__name__} cannot be profiled. Give a function, or a cell's text.")
@@ -95,7 +95,7 @@ def profile_matrix(
     `workloads` names registered cells, or maps names to code. The default is all that are registered.
     """
     from jupyter_gpushare.kernel.profile_cell import ProgressLine
-    from jupyter_gpushare.profiling.tournament import measure_matrix
+    from jupyter_gpushare.profiling.measure.pairwise import measure_matrix
 
     chosen, seconds = choices.choose_workloads(workloads, _registered), choices.parse_each(each)
     with api.queued(MEASURING, timeout), ProgressLine() as progress:
@@ -104,8 +104,8 @@ def profile_matrix(
 
 def predict(first: Profile | str | os.PathLike[str], second: Profile | str | os.PathLike[str]) -> Prediction:
     """How two workloads will slow each other, from their profiles or from files of their JSON."""
-    from jupyter_gpushare.profiling.prediction import predict_pair
-    from jupyter_gpushare.profiling.result import recording_of
+    from jupyter_gpushare.profiling.analyse.prediction import predict_pair
+    from jupyter_gpushare.profiling.report.result import recording_of
 
     return predict_pair(recording_of(first), recording_of(second))
 

@@ -6,13 +6,13 @@ from IPython.core.getipython import get_ipython
 
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.status import read_status
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.host import frontend
 
 
 def watch() -> None:
     """Show the GPUs, the kernels and the queue, live."""
     # Importing rich and ipywidgets would slow every attach.
-    from jupyter_gpushare.model.views import status_text
+    from jupyter_gpushare.model.status.views import status_text
 
     shell, status = get_ipython(), read_status()
     own_kernel = this_process.session.info.id if this_process.session else None

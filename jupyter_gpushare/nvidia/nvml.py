@@ -11,8 +11,8 @@ import psutil
 import pynvml
 from msgspec.structs import replace
 
-from jupyter_gpushare.model.snapshot import GpuProcess, GpuStatus
-from jupyter_gpushare.model.text import printable
+from jupyter_gpushare.model.status.snapshot import GpuProcess, GpuStatus
+from jupyter_gpushare.model.values.text import printable
 
 _MILLIWATTS_PER_WATT = 1000
 _SHORTEST_GPM_INTERVAL = 0.1

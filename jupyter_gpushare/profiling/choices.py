@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.sizes import parse_duration
+from jupyter_gpushare.model.values.sizes import parse_duration
 
 STRESSORS = ("compute", "compute-long", "bandwidth", "bandwidth-long", "launch", "transfer")
 NOBODY = "none"

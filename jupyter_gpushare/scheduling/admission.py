@@ -15,10 +15,10 @@
 
 from collections.abc import Collection
 
-from jupyter_gpushare.model.sizes import Size, format_size
+from jupyter_gpushare.model.values.sizes import Size, format_size
 from jupyter_gpushare.scheduling.cards import Cards, some
 from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Admit, Instruction, Policy, Refuse
+from jupyter_gpushare.scheduling.events import Admit, Config, Instruction, Refuse
 from jupyter_gpushare.scheduling.limits import cell_refusal
 from jupyter_gpushare.scheduling.line import line_up
 from jupyter_gpushare.scheduling.state import Kernel
@@ -32,8 +32,8 @@ LEFT_ALONE_SECONDS = 1.0
 
 
 class Admission:
-    def __init__(self, policy: Policy, cards: Cards, crowd: Crowd) -> None:
-        self._policy, self._cards, self._crowd = policy, cards, crowd
+    def __init__(self, config: Config, cards: Cards, crowd: Crowd) -> None:
+        self._config, self._cards, self._crowd = config, cards, crowd
         self._rests_until: dict[str, float] = {}
 
     def advance(self, kernels: Collection[Kernel], now: float) -> None:
@@ -46,7 +46,7 @@ class Admission:
     def decide(self, kernels: Collection[Kernel], now: float, claims_are_fresh: bool) -> list[Instruction]:
         instructions: list[Instruction] = []
         ahead: list[tuple[Kernel, Cell, bool]] = []
-        for kernel, cell in line_up(kernels, self._policy.aging, now):
+        for kernel, cell in line_up(kernels, self._config.aging, now):
             gpus = set(kernel.info.gpus)
             if impossible := self._impossibility(kernel, cell):
                 cell.phase, cell.need = "refused", None
@@ -108,7 +108,7 @@ class Admission:
         if (
             not kernel.expected
             or len(kernel.info.gpus) != 1
-            or cell.waited(now) > self._policy.allocation_wait
+            or cell.waited(now) > self._config.allocation_wait
         ):
             return None
         size = min(kernel.expected.memory_growth, kernel.expected.peak_memory - kernel.held_memory)
@@ -136,7 +136,7 @@ class Admission:
         for gpu, needed in self._needed(kernel, cell).items():
             if (free := self._cards.free(gpu)) is None:
                 continue
-            waking = [k.need for k in kernels if k.need and k.need.verdict == "go" and k is not kernel]
+            waking = [k.need for k in kernels if k.need and k.need.reply == "go" and k is not kernel]
             free = self._cards.unpromised(gpu, free, kernel, kernels) - sum(
                 n.needed.get(gpu, 0) for n in waking
             )
@@ -160,7 +160,7 @@ class Admission:
                 return f"{names} has {name} for an exclusive cell"
             if running and cell.request.exclusive:
                 return f"needs {name} to itself, after the running cell of {names}"
-            if len(running) >= self._policy.slots_per_gpu:
+            if len(running) >= self._config.slots_per_gpu:
                 return f"every running slot on {name} is taken, by {names}"
         return None
 
@@ -168,7 +168,7 @@ class Admission:
         self, kernel: Kernel, cell: Cell, rivals: list[tuple[Kernel, Cell, bool]], now: float
     ) -> str | None:
         for rival, earlier, lacks_memory in rivals:
-            is_patient = earlier.waited(now) < self._policy.aging
+            is_patient = earlier.waited(now) < self._config.aging
             if not lacks_memory or (cell.memory and not is_patient):
                 return f"the cell of {rival.label_for(kernel)} goes first"
         return None
@@ -183,7 +183,7 @@ class Admission:
         return None
 
     def _exclusion(self, kernel: Kernel, cell: Cell, neighbours: list[Kernel], now: float) -> str | None:
-        level = kernel.level - int(cell.waited(now) / self._policy.aging)
+        level = kernel.level - int(cell.waited(now) / self._config.aging)
         for other in neighbours:
             label, is_on_gpu = other.label_for(kernel), bool(other.claim.intersection(kernel.info.gpus))
             if other.executing and not other.info.gated and not (other.cell and other.cell.is_queued):

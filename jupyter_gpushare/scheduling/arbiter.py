@@ -15,16 +15,16 @@ from collections.abc import Collection
 
 from jupyter_gpushare.scheduling.bounds import Bounds
 from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Orders, Policy
+from jupyter_gpushare.scheduling.events import Config, Orders
 from jupyter_gpushare.scheduling.floor import Floor
-from jupyter_gpushare.scheduling.harmony import Harmony
+from jupyter_gpushare.scheduling.harmony import Pairing
 from jupyter_gpushare.scheduling.ranking import Rank, Usage, rank_all
 from jupyter_gpushare.scheduling.state import Kernel
 
 
 class Arbiter:
-    def __init__(self, policy: Policy, harmony: Harmony, crowd: Crowd) -> None:
-        self._policy, self._harmony, self._crowd = policy, harmony, crowd
+    def __init__(self, config: Config, harmony: Pairing, crowd: Crowd) -> None:
+        self._config, self._pairing, self._crowd = config, harmony, crowd
         self._usage = Usage()
         self._floors: dict[str, Floor] = {}
         self._situations: dict[str, tuple[int, bool]] = {}
@@ -37,14 +37,14 @@ class Arbiter:
     def advance(self, kernels: Collection[Kernel], elapsed: float) -> None:
         """Account for the time since the last decision."""
         self._usage.advance(kernels, elapsed)
-        self._harmony.advance(kernels, elapsed)
+        self._pairing.advance(kernels, elapsed)
         for kernel in kernels:
             if kernel.partner:
                 kernel.tally.blame(kernel, kernel.partner, 0, beside=elapsed)
             elif kernel.held_by and kernel.drained:
                 kernel.tally.blame(kernel, kernel.held_by, elapsed)
         for floor in self._floors.values():
-            floor.advance(elapsed, self._policy.floor)
+            floor.advance(elapsed, self._config.floor)
 
     @property
     def is_timing_a_turn(self) -> bool:
@@ -67,7 +67,7 @@ class Arbiter:
         ranked = [kernel for kernel in scheduled if kernel not in measured and kernel not in set_aside]
         ranks = rank_all(ranked)
         holders, granted = self._grant([k for k in ranked if k.claim and k not in shut_out], ranks, now)
-        bounds = Bounds(self._policy.in_flight, ranked, self._crowd)
+        bounds = Bounds(self._config.in_flight, ranked, self._crowd)
         unranked = {
             k for k in kernels if k.info.observed or (k in measured and holders.keys().isdisjoint(k.reach))
         }
@@ -147,7 +147,7 @@ class Arbiter:
                 refused.append(kernel)
 
         leads = [k for k in dict.fromkeys(holders.values()) if not k.is_exclusive and k not in guests]
-        for lead, partner in self._harmony.pair_up(holders, leads, refused, ranks, now).items():
+        for lead, partner in self._pairing.pair_up(holders, leads, refused, ranks, now).items():
             lead.partner, partner.partner = partner, lead
             granted.add(partner)
             refused.remove(partner)

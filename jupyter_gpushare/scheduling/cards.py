@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from jupyter_gpushare.model.sizes import Size, format_size
-from jupyter_gpushare.model.snapshot import GpuStatus
+from jupyter_gpushare.model.status.snapshot import GpuStatus
+from jupyter_gpushare.model.values.sizes import Size, format_size
 from jupyter_gpushare.scheduling.state import Kernel
 from jupyter_gpushare.scheduling.waits import NEVER
 

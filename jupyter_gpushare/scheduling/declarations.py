@@ -2,19 +2,19 @@
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.model.messages import CellRequest
+from jupyter_gpushare.model.protocol.messages import CellRequest
 from jupyter_gpushare.scheduling import limits
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import KernelDeclared, Policy
-from jupyter_gpushare.scheduling.harmony import Harmony
+from jupyter_gpushare.scheduling.events import Config, KernelDeclared
+from jupyter_gpushare.scheduling.harmony import Pairing
 from jupyter_gpushare.scheduling.state import Kernel, Tally
 from jupyter_gpushare.scheduling.waits import Cell
 
 
 class Declarations:
-    def __init__(self, policy: Policy, cards: Cards, crowd: Crowd, harmony: Harmony) -> None:
-        self._policy, self._cards, self._crowd, self._harmony = policy, cards, crowd, harmony
+    def __init__(self, config: Config, cards: Cards, crowd: Crowd, harmony: Pairing) -> None:
+        self._config, self._cards, self._crowd, self._pairing = config, cards, crowd, harmony
 
     def take(self, event: KernelDeclared, now: float) -> None:
         if event.info.id not in self._crowd.kernels:
@@ -23,7 +23,7 @@ class Declarations:
         if kernel.executing != event.executing:
             kernel.note_gpu_use(now)
         if event.executing and not kernel.executing:
-            self._harmony.end_cell(kernel, now)
+            self._pairing.end_cell(kernel, now)
             kernel.code, kernel.expected = event.code, event.expected
             kernel.tally = Tally(kernel.held_memory, kernel.held_memory)
         moved = kernel.info.gpus != event.info.gpus
@@ -33,11 +33,11 @@ class Declarations:
         kernel.memory_limits.add(None if now < self._cards.opens_at else event.terms.memory)
         kernel.update_reach()
         kernel.cell = self._cell(kernel, event.cell, moved, now) if event.cell else None
-        self._harmony.end_cell_if_over(kernel, now)
+        self._pairing.end_cell_if_over(kernel, now)
 
     def _cell(self, kernel: Kernel, request: CellRequest, moved: bool, now: float) -> Cell:
         # Only an earlier broker can have admitted it, or have kept it waiting.
-        is_believed = not self._policy.serves_several_users or now < self._cards.opens_at
+        is_believed = not self._config.serves_several_users or now < self._cards.opens_at
         cell = kernel.cell
         if cell is None or cell.request.serial != request.serial:
             cell = Cell(
@@ -50,7 +50,7 @@ class Declarations:
                 not is_believed or bool(limits.cell_refusal(cell.request, kernel))
             )
             cell.memory = cell.request.memory if is_believed else None
-        elif moved and self._policy.serves_several_users and cell.phase == "running":
+        elif moved and self._config.serves_several_users and cell.phase == "running":
             cell.has_lapsed, cell.memory = cell.request.exclusive, None
         elif moved and cell.phase == "clearing":
             cell.phase = "waiting"

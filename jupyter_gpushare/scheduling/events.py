@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from jupyter_gpushare.model.memory import DemandKind, MoveKind, MoveOutcome, Verdict
-from jupyter_gpushare.model.messages import CellRequest, KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.snapshot import GpuStatus
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.protocol.memory import DemandKind, DemandReply, MoveKind, MoveOutcome
+from jupyter_gpushare.model.protocol.messages import CellRequest, KernelInfo
+from jupyter_gpushare.model.status.snapshot import GpuStatus
 
 
 @dataclass(frozen=True)
-class Policy:
+class Config:
     slots_per_gpu: int
     floor: float
     in_flight: float
@@ -196,7 +196,7 @@ class Park:
 class Answer:
     kernel: str
     demand: Demand
-    verdict: Verdict
+    reply: DemandReply
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ work.
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
-from jupyter_gpushare.model.recent import Recent
+from jupyter_gpushare.model.containers.recent import Recent
 from jupyter_gpushare.scheduling.ranking import Rank
 from jupyter_gpushare.scheduling.state import Decision, Kernel, Stint
 from jupyter_gpushare.scheduling.waits import NEVER
@@ -70,7 +70,7 @@ class Pair:
         self.failures, self.failed_tolerance = self.failures + 1, tolerance
 
 
-class Harmony:
+class Pairing:
     def __init__(self, default_tolerance: float) -> None:
         self._default_tolerance = default_tolerance
         self._paces: Recent[Hashable, Pace] = Recent(MOST_REMEMBERED)

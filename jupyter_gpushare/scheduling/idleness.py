@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
-from jupyter_gpushare.model.memory import by_gpu
-from jupyter_gpushare.scheduling.events import Policy
+from jupyter_gpushare.model.protocol.memory import by_gpu
+from jupyter_gpushare.scheduling.events import Config
 from jupyter_gpushare.scheduling.state import PAUSED_SECONDS, Kernel
 from jupyter_gpushare.scheduling.victims import SETTLING_SECONDS, host_room, is_idle
 
@@ -22,18 +22,18 @@ class Offers:
         return {gpu: self.total[gpu] - own.get(gpu, 0) for gpu in gpus}
 
 
-def offers(kernels: Collection[Kernel], policy: Policy, now: float) -> Offers:
+def offers(kernels: Collection[Kernel], config: Config, now: float) -> Offers:
     idle = [
         kernel
         for kernel in kernels
         if kernel.holdings.movable and kernel.spared_until <= now + PAUSED_SECONDS and is_idle(kernel, now)
     ]
-    sizes = {kernel.id: kernel.holdings.movable for kernel in _parkable(idle, kernels, policy)}
+    sizes = {kernel.id: kernel.holdings.movable for kernel in _parkable(idle, kernels, config)}
     return Offers(by_gpu(sizes.values()), sizes)
 
 
 def due_for_parking(
-    kernels: Collection[Kernel], draining: frozenset[str], policy: Policy, now: float
+    kernels: Collection[Kernel], draining: frozenset[str], config: Config, now: float
 ) -> list[Kernel]:
     due = []
     for kernel in kernels:
@@ -41,12 +41,12 @@ def due_for_parking(
         after = SETTLING_SECONDS if is_in_the_way else kernel.terms.idle_parking
         if after is not None and now >= kernel.spared_until and is_idle(kernel, now, after):
             due.append(kernel)
-    return _parkable(due, kernels, policy)
+    return _parkable(due, kernels, config)
 
 
-def _parkable(candidates: list[Kernel], kernels: Collection[Kernel], policy: Policy) -> list[Kernel]:
+def _parkable(candidates: list[Kernel], kernels: Collection[Kernel], config: Config) -> list[Kernel]:
     """As many as the budget for host RAM has room for."""
-    chosen, budget = [], host_room(kernels, policy) if candidates else 0
+    chosen, budget = [], host_room(kernels, config) if candidates else 0
     for kernel in candidates:
         size = sum(kernel.holdings.movable.values())
         if 0 < size <= budget and kernel.may_be_parked and not kernel.is_alone_on_gpu:

@@ -1,10 +1,10 @@
 """The rules that must hold after every event."""
 
 from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Policy
+from jupyter_gpushare.scheduling.events import Config
 
 
-def check(crowd: Crowd, policy: Policy) -> None:
+def check(crowd: Crowd, config: Config) -> None:
     # A resting kernel has neither a cell nor a claim.
     kernels = [kernel for kernel in crowd.active.values() if not kernel.info.observed]
     holders = [kernel for kernel in kernels if kernel.holds_slot]
@@ -17,7 +17,7 @@ def check(crowd: Crowd, policy: Policy) -> None:
             assert len(running) == 1, f"an exclusive cell shares {gpu}"
             assert all(k.is_exclusive for k in granted), f"{gpu} is granted during an exclusive cell"
         slots = sum(not (kernel.cell and kernel.cell.request.measuring) for kernel in running)
-        assert slots <= policy.slots_per_gpu, f"{gpu} has too many running cells"
+        assert slots <= config.slots_per_gpu, f"{gpu} has too many running cells"
         is_a_pair = len(granted) == 2 and granted[0].partner is granted[1]
         is_measured = all(kernel.user in measurers for kernel in granted)
         assert len(granted) <= 1 or is_a_pair or is_measured, f"{gpu} is granted twice"

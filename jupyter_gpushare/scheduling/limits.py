@@ -7,11 +7,11 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from jupyter_gpushare.model.config.policy import Terms
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import CellRequest, KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.priority import PRIORITIES, Priority
-from jupyter_gpushare.model.sizes import Size, format_size
+from jupyter_gpushare.model.protocol.messages import CellRequest, KernelInfo
+from jupyter_gpushare.model.values.priority import PRIORITIES, Priority
+from jupyter_gpushare.model.values.sizes import Size, format_size
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.state import Kernel
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
-from jupyter_gpushare.model.snapshot import GpuStatus
+from jupyter_gpushare.model.status.snapshot import GpuStatus
 from jupyter_gpushare.scheduling.state import Kernel
 
 # Each is in cards' worth of memory.

@@ -30,14 +30,14 @@ def take(kernel: Kernel, holdings: Holdings, cards: Cards, now: float) -> None:
         kernel.refused_at = now  # The retry comes back after the wake, and must still count as one.
     if need and need.demand == demand:
         return
-    if need and need.verdict == "go":
+    if need and need.reply == "go":
         cards.note_change(need.needed, now)
         if not need.is_bounded:
             need.since = now  # Or one that keeps failing would head the line for ever.
     if demand is None:
         kernel.need = None
     elif need and need.demand and need.demand.episode == demand.episode:
-        need.take(demand, measured_at=need.answered_at if need.verdict == "again" else now)
+        need.take(demand, measured_at=need.answered_at if need.reply == "again" else now)
     else:
         # An earlier broker may have refused it.
         insists = now - kernel.refused_at < RETRY_FOLLOWS_SECONDS or now < cards.opens_at

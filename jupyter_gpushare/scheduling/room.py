@@ -13,10 +13,10 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 
-from jupyter_gpushare.model.memory import MoveOutcome, Verdict
+from jupyter_gpushare.model.protocol.memory import DemandReply, MoveOutcome
 from jupyter_gpushare.scheduling.cards import Cards, some
 from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Answer, Instruction, Park, Policy, Resample
+from jupyter_gpushare.scheduling.events import Answer, Config, Instruction, Park, Resample
 from jupyter_gpushare.scheduling.state import Kernel
 from jupyter_gpushare.scheduling.victims import SETTLING_SECONDS, Victims
 from jupyter_gpushare.scheduling.waits import NEVER, Need
@@ -33,8 +33,8 @@ SPARED_OTHERWISE_SECONDS = 30
 
 
 class Room:
-    def __init__(self, policy: Policy, cards: Cards, crowd: Crowd) -> None:
-        self._policy, self._cards, self._crowd = policy, cards, crowd
+    def __init__(self, config: Config, cards: Cards, crowd: Crowd) -> None:
+        self._config, self._cards, self._crowd = config, cards, crowd
         self._resampled_at = NEVER
 
     def order(self, kernel: Kernel, park: Park, now: float) -> Park:
@@ -67,11 +67,11 @@ class Room:
             leaving = [other for other in moving if other.reach & need.needed.keys()]
             closed = serving | kept_for_a_wake if need.kind == "wake" else serving
             is_served = False
-            if need.verdict:
-                is_served = need.verdict == "again" and now - need.answered_at < REPLY_SECONDS
+            if need.reply:
+                is_served = need.reply == "again" and now - need.answered_at < REPLY_SECONDS
             elif _may_not_park_others(kernel, need) and need.is_bounded:
                 instructions += _answer(kernel, need, "refused", now)
-            elif need.is_bounded and now - need.since > self._policy.allocation_wait and not leaving:
+            elif need.is_bounded and now - need.since > self._config.allocation_wait and not leaving:
                 kernel.impatient_until = now + IMPATIENT_SECONDS
                 instructions += _answer(kernel, need, "refused", now)
             elif now < self._cards.opens_at:
@@ -99,7 +99,7 @@ class Room:
         """What to do, and whether those behind must wait for it."""
         changed_at = self._cards.changed_at(need.needed)
         # An MPS client's own reading is cut to its limit, which no parking can raise.
-        is_doubted = kernel.info.mps_pipe or self._policy.serves_several_users
+        is_doubted = kernel.info.mps_pipe or self._config.serves_several_users
         sampled = [
             g for g in need.needed if (is_doubted or g not in need.free) and self._cards.free(g) is not None
         ]
@@ -121,7 +121,7 @@ class Room:
         if _may_not_park_others(kernel, need):
             return [], False
         promised = {gpu: readings[gpu] - free[gpu] for gpu in lack}
-        victims = Victims(kernel, need, lack, promised, self._crowd.kernels.values(), self._policy, now)
+        victims = Victims(kernel, need, lack, promised, self._crowd.kernels.values(), self._config, now)
         return self._make_room(kernel, need, victims, now)
 
     def _make_room(
@@ -141,18 +141,18 @@ class Room:
             need.reason += "; there is too little host RAM to park them"
         if need.is_bounded and (now < kernel.impatient_until or not victims.is_worth_a_wait()):
             return _answer(kernel, need, "refused", now), False
-        is_overdue = need.kind == "wake" and waited > self._policy.memory_turn
+        is_overdue = need.kind == "wake" and waited > self._config.memory_turn
         need.is_owed_a_turn = is_overdue and victims.could_ever_suffice(from_level=kernel.level)
         return [], False
 
 
-def _answer(kernel: Kernel, need: Need, verdict: Verdict, now: float) -> list[Instruction]:
+def _answer(kernel: Kernel, need: Need, reply: DemandReply, now: float) -> list[Instruction]:
     if need.demand is None:
         return []  # A cell's: admission sees for itself that it fits.
-    need.verdict, need.answered_at = verdict, now
-    if verdict == "refused":
+    need.reply, need.answered_at = reply, now
+    if reply == "refused":
         kernel.refused_at = now
-    return [Answer(kernel.id, need.demand, verdict)]
+    return [Answer(kernel.id, need.demand, reply)]
 
 
 def cancel(kernel: Kernel, now: float) -> list[Instruction]:
@@ -174,8 +174,8 @@ def _is_moving(kernel: Kernel, now: float) -> bool:
 
 
 def _is_acting_on_go(need: Need, now: float) -> bool:
-    return need.verdict == "go" and now - need.answered_at < _time_to_move(sum(need.needed.values()))
+    return need.reply == "go" and now - need.answered_at < _time_to_move(sum(need.needed.values()))
 
 
 def _is_silent(need: Need, now: float) -> bool:
-    return need.verdict is not None and now - need.answered_at > REPLY_SECONDS
+    return need.reply is not None and now - need.answered_at > REPLY_SECONDS

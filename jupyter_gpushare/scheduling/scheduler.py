@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.model.messages import KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.sizes import format_size
-from jupyter_gpushare.model.snapshot import QueueEntry
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.protocol.messages import KernelInfo
+from jupyter_gpushare.model.status.snapshot import QueueEntry
+from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling import idleness, invariants, limits, reports
 from jupyter_gpushare.scheduling.admission import Admission
 from jupyter_gpushare.scheduling.arbiter import Arbiter
@@ -17,6 +17,7 @@ from jupyter_gpushare.scheduling.crowd import Crowd
 from jupyter_gpushare.scheduling.declarations import Declarations
 from jupyter_gpushare.scheduling.events import (
     ClaimChanged,
+    Config,
     DrainChanged,
     Event,
     GpusSampled,
@@ -27,13 +28,12 @@ from jupyter_gpushare.scheduling.events import (
     Park,
     ParkAsked,
     ParkEnded,
-    Policy,
     Recovering,
     Tick,
     WaitCancelled,
 )
 from jupyter_gpushare.scheduling.forecast import expected_starts
-from jupyter_gpushare.scheduling.harmony import Harmony
+from jupyter_gpushare.scheduling.harmony import Pairing
 from jupyter_gpushare.scheduling.line import present_line
 from jupyter_gpushare.scheduling.placement import place
 from jupyter_gpushare.scheduling.ranking import fade
@@ -51,18 +51,18 @@ LOG_LENGTH = 1000
 
 
 class Scheduler:
-    def __init__(self, policy: Policy, now: float) -> None:
-        self._policy = policy
+    def __init__(self, config: Config, now: float) -> None:
+        self._config = config
         self._now = now
-        self._crowd = Crowd(policy.tolerance)
+        self._crowd = Crowd(config.tolerance)
         self._kernels = self._crowd.kernels
         self._memory: object = None
-        self._harmony = Harmony(policy.tolerance)
-        self._arbiter = Arbiter(policy, self._harmony, self._crowd)
+        self._pairing = Pairing(config.tolerance)
+        self._arbiter = Arbiter(config, self._pairing, self._crowd)
         self._cards = Cards()
-        self._admission = Admission(policy, self._cards, self._crowd)
-        self._room = Room(policy, self._cards, self._crowd)
-        self._declarations = Declarations(policy, self._cards, self._crowd, self._harmony)
+        self._admission = Admission(config, self._cards, self._crowd)
+        self._room = Room(config, self._cards, self._crowd)
+        self._declarations = Declarations(config, self._cards, self._crowd, self._pairing)
         self.log: deque[tuple[float, Event, list[Instruction]]] = deque(maxlen=LOG_LENGTH)
         """The latest decisions, each with its cause."""
 
@@ -97,7 +97,7 @@ class Scheduler:
         admissions = self._admission.decide(kernels, now, claims_are_fresh=isinstance(event, Tick))
         moves += self._room.decide(kernels, now)
         if isinstance(event, GpusSampled):
-            for kernel in idleness.due_for_parking(self._kernels.values(), self.draining, self._policy, now):
+            for kernel in idleness.due_for_parking(self._kernels.values(), self.draining, self._config, now):
                 moves.append(self._room.order(kernel, Park(kernel.id, "park if idle"), now))
         # Orders go first, so that a cell starts with its gate already as it should be.
         instructions = [*self._arbiter.decide(now), *admissions, *moves]
@@ -108,7 +108,7 @@ class Scheduler:
     def tick_within(self) -> float | None:
         """How soon time alone could change a decision that someone is waiting for."""
         kernels = self._crowd.active.values()
-        delays = [self._harmony.look_within(kernel) for kernel in kernels if kernel.partner]
+        delays = [self._pairing.look_within(kernel) for kernel in kernels if kernel.partner]
         # The longer the others' work has taken to run out, the less a millisecond matters.
         delays += [
             max(CLEARING_TICK_SECONDS, (self._now - kernel.cell.phase_since) * CLEARING_LATENESS)
@@ -141,11 +141,11 @@ class Scheduler:
         return replace(info, memory_cap=limits.cap_for(info, terms, self._cards))
 
     def offers(self) -> idleness.Offers:
-        return idleness.offers(self._kernels.values(), self._policy, self._now)
+        return idleness.offers(self._kernels.values(), self._config, self._now)
 
     def host_shortage(self, kernel_id: str, deep: bool) -> str | None:
         """Why the budget does not let that kernel be parked."""
-        kernel, room = self._kernels[kernel_id], host_room(self._kernels.values(), self._policy)
+        kernel, room = self._kernels[kernel_id], host_room(self._kernels.values(), self._config)
         size = sum((kernel.memory if deep else kernel.holdings.movable).values())
         if size <= max(room, 0):
             return None
@@ -179,11 +179,11 @@ class Scheduler:
 
     def expected_starts(self) -> dict[Kernel, float]:
         kernels = self._crowd.active.values()
-        return expected_starts(present_line(kernels), kernels, self._policy.slots_per_gpu, self._now)
+        return expected_starts(present_line(kernels), kernels, self._config.slots_per_gpu, self._now)
 
     def check_invariants(self) -> None:
         """Raises AssertionError if the state breaks a rule. The property tests call it after every event."""
-        invariants.check(self._crowd, self._policy)
+        invariants.check(self._crowd, self._config)
 
     def _apply(self, event: Event) -> list[Instruction]:
         match event:
@@ -204,16 +204,16 @@ class Scheduler:
                 kernel.used = event.used
                 kernel.update_reach()
                 kernel.granted &= bool(event.gpus)
-                self._harmony.take_launches(kernel, event.launches, self._now)
-                self._harmony.end_cell_if_over(kernel, self._now)
+                self._pairing.take_launches(kernel, event.launches, self._now)
+                self._pairing.end_cell_if_over(kernel, self._now)
             case Tick():
                 for name, launches in event.launches.items():
-                    self._harmony.take_launches(self._kernels[name], launches, self._now)
+                    self._pairing.take_launches(self._kernels[name], launches, self._now)
             case DrainChanged():
                 self._cards.draining = event.gpus
             case MemoryChanged():
                 kernel, holdings = self._crowd.rouse(event.kernel, self._now), event.holdings
-                if self._policy.serves_several_users:
+                if self._config.serves_several_users:
                     holdings = reports.credible(kernel, holdings, self._cards)
                 reports.take(kernel, holdings, self._cards, self._now)
             case ParkAsked():

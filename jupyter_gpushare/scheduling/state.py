@@ -4,12 +4,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from jupyter_gpushare.model.memory import MoveOutcome
-from jupyter_gpushare.model.messages import KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.priority import PRIORITIES, Priority
-from jupyter_gpushare.model.sizes import Size
-from jupyter_gpushare.model.snapshot import KernelState
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.protocol.memory import MoveOutcome
+from jupyter_gpushare.model.protocol.messages import KernelInfo
+from jupyter_gpushare.model.status.snapshot import KernelState
+from jupyter_gpushare.model.values.priority import PRIORITIES, Priority
+from jupyter_gpushare.model.values.sizes import Size
 from jupyter_gpushare.scheduling.events import Expectation, Holdings, Orders
 from jupyter_gpushare.scheduling.waits import NEVER, Cell, Need
 

@@ -15,8 +15,8 @@ Nobody is parked in an exclusive cell, or beyond the budget for host RAM.
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from jupyter_gpushare.model.memory import MoveKind
-from jupyter_gpushare.scheduling.events import Park, Policy
+from jupyter_gpushare.model.protocol.memory import MoveKind
+from jupyter_gpushare.scheduling.events import Config, Park
 from jupyter_gpushare.scheduling.state import PAUSED_SECONDS, Kernel
 from jupyter_gpushare.scheduling.waits import Need
 
@@ -38,9 +38,9 @@ def is_idle(kernel: Kernel, now: float, seconds: float = SETTLING_SECONDS) -> bo
     return not kernel.claim and kernel.need is None and now - kernel.used_gpu_at >= seconds
 
 
-def host_room(kernels: Collection[Kernel], policy: Policy) -> int:
+def host_room(kernels: Collection[Kernel], config: Config) -> int:
     """What is left of the budget."""
-    return policy.host_budget - sum(
+    return config.host_budget - sum(
         sum(k.holdings.parked.values()) + k.bytes_leaving
         for k in kernels
         if k.holdings.parked or k.bytes_leaving
@@ -57,20 +57,20 @@ class Victims:
         lack: Mapping[str, int],
         promised: Mapping[str, int],
         kernels: Collection[Kernel],
-        policy: Policy,
+        config: Config,
         now: float,
     ) -> None:
-        self._asker, self._need, self._lack, self._policy, self._now = asker, need, lack, policy, now
+        self._asker, self._need, self._lack, self._config, self._now = asker, need, lack, config, now
         self._lack_without_promises = {gpu: size - promised[gpu] for gpu, size in lack.items()}
         # Its own copy is given back as soon as it has woken.
-        self._host_room = host_room(kernels, policy) + sum(asker.holdings.parked.values())
+        self._host_room = host_room(kernels, config) + sum(asker.holdings.parked.values())
         others = [k for k in kernels if k is not asker and k.may_be_parked and lack.keys() & k.reach]
         self._others = sorted(others, key=lambda kernel: (-kernel.level, kernel.used_gpu_at))
         self._ready = [kernel for kernel in self._others if now >= kernel.spared_until]
 
     def idle(self, may_go_deep: bool) -> list[Victim] | None:
         idle = [kernel for kernel in self._ready if self._is_idle(kernel)]
-        is_deep = self._policy.deep_parking and may_go_deep
+        is_deep = self._config.deep_parking and may_go_deep
         return self._enough(self._idle_ones()) or (
             self._enough(map(_deeply_if_able, idle)) if is_deep else None
         )
@@ -121,7 +121,7 @@ class Victims:
 
     def _waits_behind(self, kernel: Kernel) -> bool:
         theirs = kernel.need
-        if theirs is None or theirs.verdict == "go" or self._need.kind == "cell":
+        if theirs is None or theirs.reply == "go" or self._need.kind == "cell":
             return False
         is_behind = (kernel.level, theirs.since) >= (self._asker.level, self._need.since)
         return is_behind and (self._need.kind != "wake" or theirs.kind == "wake")
@@ -130,7 +130,7 @@ class Victims:
         return kernel.level > self._asker.level
 
     def _has_had_its_turn(self, kernel: Kernel) -> bool:
-        turn = max(self._policy.memory_turn, sum(kernel.holdings.movable.values()) / BYTES_A_TURN_SECOND)
+        turn = max(self._config.memory_turn, sum(kernel.holdings.movable.values()) / BYTES_A_TURN_SECOND)
         is_equal = kernel.level == self._asker.level
         return self._need.kind == "wake" and is_equal and self._now - kernel.busy_since >= turn
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jupyter_gpushare.model.memory import DemandKind, Verdict
-from jupyter_gpushare.model.messages import CellRequest
-from jupyter_gpushare.model.sizes import Size
+from jupyter_gpushare.model.protocol.memory import DemandKind, DemandReply
+from jupyter_gpushare.model.protocol.messages import CellRequest
+from jupyter_gpushare.model.values.sizes import Size
 from jupyter_gpushare.scheduling.events import Demand
 
 NEVER = float("-inf")
@@ -24,7 +24,7 @@ class Need:
     needed: Mapping[str, int] = field(default_factory=dict)
     free: Mapping[str, int] = field(default_factory=dict)
     measured_at: float = NEVER
-    verdict: Verdict | None = None
+    reply: DemandReply | None = None
     """What its present demand has been answered."""
     answered_at: float = NEVER
     is_owed_a_turn: bool = False
@@ -39,7 +39,7 @@ class Need:
 
     def take(self, demand: Demand, measured_at: float) -> None:
         self.demand, self.needed, self.free = demand, demand.needed, demand.free
-        self.measured_at, self.verdict, self.looked_at = measured_at, None, NEVER
+        self.measured_at, self.reply, self.looked_at = measured_at, None, NEVER
 
 
 @dataclass

@@ -5,10 +5,10 @@ import os
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.config.settings import load_settings
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.paths import kernel_startup_file
-from jupyter_gpushare.model.settings import load_settings
+from jupyter_gpushare.model.host import frontend
+from jupyter_gpushare.model.host.paths import kernel_startup_file
 from jupyter_gpushare.server import handlers
 from jupyter_gpushare.server.choices import Choices
 from jupyter_gpushare.server.feed import Feed

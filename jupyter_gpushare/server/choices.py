@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from jupyter_server.serverapp import ServerApp
 
-from jupyter_gpushare.model.choice import Choice
+from jupyter_gpushare.model.config.choice import Choice
 from jupyter_gpushare.model.errors import SetupError
 
 

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.client.watching import History, follow
-from jupyter_gpushare.model.messages import Update
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.protocol.messages import Update
+from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.server.kernels import own_kernels, with_present_names
 
 

@@ -14,11 +14,11 @@ from tornado import web
 
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.client.actions import act
-from jupyter_gpushare.model.choice import parse_choice
+from jupyter_gpushare.model.config.choice import parse_choice
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.messages import Action
-from jupyter_gpushare.model.priority import Priority
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.protocol.messages import Action
+from jupyter_gpushare.model.status.snapshot import Status
+from jupyter_gpushare.model.values.priority import Priority
 from jupyter_gpushare.server.choices import Choices
 from jupyter_gpushare.server.kernels import own_kernels, with_present_names
 from jupyter_gpushare.server.metrics import exposition

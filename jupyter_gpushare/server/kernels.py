@@ -7,7 +7,7 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import ensure_async
 from msgspec.structs import replace
 
-from jupyter_gpushare.model.snapshot import KernelStatus, Status
+from jupyter_gpushare.model.status.snapshot import KernelStatus, Status
 
 
 def own_kernels(server: ServerApp, status: Status) -> list[KernelStatus]:

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.status.snapshot import Status
 
 Sample = tuple[Sequence[object], float | None]
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jupyter_gpushare.model.errors import SetupError, UsageError
-from jupyter_gpushare.model.sizes import format_size
+from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.simulator.mps import administration
 from jupyter_gpushare.simulator.mps.places import CONTROL_PROGRAM, ROOT_VARIABLE, register_folder
 from jupyter_gpushare.simulator.mps.wire import Stage

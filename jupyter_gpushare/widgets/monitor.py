@@ -19,9 +19,9 @@ from IPython.display import display
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.client.watching import History, follow
-from jupyter_gpushare.model.frontend import WIDGET_FOLDER
-from jupyter_gpushare.model.messages import Update
-from jupyter_gpushare.model.snapshot import Status
+from jupyter_gpushare.model.host.frontend import WIDGET_FOLDER
+from jupyter_gpushare.model.protocol.messages import Update
+from jupyter_gpushare.model.status.snapshot import Status
 
 # A run of short cells should not open a stream for each.
 SETTLE_SECONDS = 0.25

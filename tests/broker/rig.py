@@ -6,16 +6,17 @@ import time
 from collections import defaultdict
 from dataclasses import replace
 
-from jupyter_gpushare.broker import roster, service
-from jupyter_gpushare.broker.connection import Connection
-from jupyter_gpushare.broker.identity import Identity
-from jupyter_gpushare.broker.rations import Ration
-from jupyter_gpushare.broker.site import Site
-from jupyter_gpushare.broker.store import Store
+from jupyter_gpushare.broker import service
+from jupyter_gpushare.broker.access.identity import Identity
+from jupyter_gpushare.broker.access.site import Site
+from jupyter_gpushare.broker.kernels import registry
+from jupyter_gpushare.broker.storage.store import Store
+from jupyter_gpushare.broker.transport.connection import Connection
+from jupyter_gpushare.broker.transport.rate_limit import RateLimit
 from jupyter_gpushare.gate.pages import MemoryReport, Totals
-from jupyter_gpushare.model import messages as wire
-from jupyter_gpushare.model.settings import GpuShare
-from jupyter_gpushare.scheduling.events import Policy
+from jupyter_gpushare.model.config.settings import GpuShare
+from jupyter_gpushare.model.protocol import messages as wire
+from jupyter_gpushare.scheduling.events import Config
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 KERNEL = wire.KernelInfo(wire.id_from("secret"), ("A",), "normal", True, parks=True, secret="secret")
@@ -48,7 +49,9 @@ class Client:
         self.socket.setblocking(False)
         self._replies = self.socket.makefile("rb")
         rig.loop.run_until_complete(
-            rig.loop.connect_accepted_socket(lambda: Connection(rig.service, rig.site, rig.rations), theirs)
+            rig.loop.connect_accepted_socket(
+                lambda: Connection(rig.service, rig.site, rig.rate_limits), theirs
+            )
         )
         self.send(wire.Hello(user))
 
@@ -71,11 +74,14 @@ class Rig:
         self.loop, self.errors, self._clients, self._gates = asyncio.new_event_loop(), [], [], []
         self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
         self.scheduler = Scheduler(
-            Policy(4, 0, 0.002, 60, 1 << 40, serves_several_users=True), time.monotonic()
+            Config(4, 0, 0.002, 60, 1 << 40, serves_several_users=True), time.monotonic()
         )
-        self.site, self.rations = Site("system", GpuShare(administrators=["@staff"])), defaultdict(Ration)
+        self.site, self.rate_limits = (
+            Site("system", GpuShare(administrators=["@staff"])),
+            defaultdict(RateLimit),
+        )
         monkeypatch.setattr(self.site, "identify", _vouch)
-        monkeypatch.setattr(roster, "Pages", lambda *_: self._gates[-1])
+        monkeypatch.setattr(registry, "Pages", lambda *_: self._gates[-1])
         monkeypatch.setattr(service.Sampler, "_run", lambda _: None)
         self.store = self.call(Store, folder / "store.sqlite")
         self.service = self.call(service.Service, self.scheduler, self.site, self.store, GpuShare(), 0)
@@ -114,7 +120,7 @@ class Rig:
         return self.client(user).send(request).reply()
 
     def close(self):
-        for member in list(self.service.roster._members):
+        for member in list(self.service.registry._members):
             self.ask(wire.Detach(member))
         for client in self._clients:
             client.close()

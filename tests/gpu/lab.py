@@ -16,7 +16,7 @@ import pytest
 
 from jupyter_gpushare.cli.notebook import Notebook
 from jupyter_gpushare.client.discovery import stop_broker
-from jupyter_gpushare.model.paths import private_variables
+from jupyter_gpushare.model.host.paths import private_variables
 
 PROGRAMS = Path(__file__).parent / "programs"
 COMMAND = [sys.executable, "-m", "jupyter_gpushare"]

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from jupyter_gpushare.broker.sampler import PERIOD_SECONDS
-from jupyter_gpushare.model.sizes import parse_size
+from jupyter_gpushare.broker.status.sampler import PERIOD_SECONDS
+from jupyter_gpushare.model.values.sizes import parse_size
 from tests.gpu.lab import START_UP_SECONDS, attach, require
 from tests.gpu.test_caps import EXPANDABLE, POOLED, kernel_with, mps_client
 

@@ -11,13 +11,13 @@ pytestmark = pytest.mark.gpu
 
 SURVEY = """
 import contextlib, json, os, time, msgspec
-from jupyter_gpushare.nvidia import stressors
-from jupyter_gpushare.nvidia.stressors_card import Card
-from jupyter_gpushare.nvidia.stressors_gauges import Gauges
-from jupyter_gpushare.profiling import orders
+from jupyter_gpushare.nvidia.loads import stressors
+from jupyter_gpushare.nvidia.loads.card import Card
+from jupyter_gpushare.nvidia.loads.readings import Gauges
+from jupyter_gpushare.profiling.measure import orders
 from jupyter_gpushare.profiling.choices import STRESSORS
-from jupyter_gpushare.profiling.remote import Remote
-from jupyter_gpushare.profiling.timing import rate
+from jupyter_gpushare.profiling.measure.remote import Remote
+from jupyter_gpushare.profiling.measure.timing import rate
 
 card = Card()
 gauges = Gauges(card.cuda.uuid(0))

@@ -20,7 +20,7 @@ from jupyter_client.connect import write_connection_file
 
 import jupyter_gpushare
 from jupyter_gpushare.cli.notebook import Notebook
-from jupyter_gpushare.model.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, shared_folder
+from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, shared_folder
 from tests.site import KERNELS_WITHOUT_PORTS, eventually
 
 SIMULATE = """

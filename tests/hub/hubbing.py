@@ -16,7 +16,7 @@ import requests
 import websocket
 
 from jupyter_gpushare.cli.notebook import Cell, Notebook
-from jupyter_gpushare.model.paths import SYSTEM_VARIABLE
+from jupyter_gpushare.model.host.paths import SYSTEM_VARIABLE
 from tests.site import START_CUDA, eventually
 
 PROXY_FOLDER = Path(__file__).parents[2] / "labextension/node_modules/.bin"

@@ -89,7 +89,7 @@ def test_each_attempt_on_another_users_kernel_is_refused(hub):
     target, logged = theirs.row["id"], hub.read("actions")
     mine.run(
         "from jupyter_gpushare.client import calls, discovery\n"
-        "from jupyter_gpushare.model.messages import *\n"
+        "from jupyter_gpushare.model.protocol.messages import *\n"
         "def send(request): return calls.call(discovery.reach_broker(), request, Done).outcome"
     )
     assert "low priority" in mine.evaluate(f"send(Act({mine.row['id']!r}, 'priority', 'low'))")

@@ -12,7 +12,7 @@ from jupyterhub.app import JupyterHub
 from jupyterhub.objects import Hub
 
 from jupyter_gpushare.model.errors import GpushareError
-from jupyter_gpushare.model.paths import STATE_VARIABLE, SYSTEM_VARIABLE
+from jupyter_gpushare.model.host.paths import STATE_VARIABLE, SYSTEM_VARIABLE
 
 ATTACH = "JUPYTER_GPUSHARE_ATTACH"
 CALL = "configure(c)"

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from jupyter_gpushare.cli import main
-from jupyter_gpushare.model.paths import system_folder
+from jupyter_gpushare.model.host.paths import system_folder
 from tests.cli.commands import output
 
 DEPLOY = Path(__file__).parents[2] / "deploy"

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.host import frontend
 from tests.hub.host import HOLD
 from tests.hub.hubbing import User, using_the_gpu
 from tests.lab.browsing import chromium, find_chromium, new_context

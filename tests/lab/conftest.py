@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.host import frontend
 from tests.lab.browsing import Lab, chromium, find_chromium, lab_server
 from tests.site import Site
 

@@ -6,12 +6,12 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jupyter_gpushare.model import options
+from jupyter_gpushare.model.config import options
+from jupyter_gpushare.model.config.policy import Terms, parse_policy
+from jupyter_gpushare.model.config.settings import GpuShare, load_settings
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
-from jupyter_gpushare.model.messages import Attach, KernelInfo, encode, request_decoder
-from jupyter_gpushare.model.policy import Terms, parse_policy
-from jupyter_gpushare.model.settings import GpuShare, load_settings
-from jupyter_gpushare.nvidia import mps_replies
+from jupyter_gpushare.model.protocol.messages import Attach, KernelInfo, encode, request_decoder
+from jupyter_gpushare.nvidia.mps import replies
 
 quick = settings(max_examples=100, deadline=None, derandomize=True)
 WORDS = [
@@ -56,7 +56,7 @@ def test_a_policy_gives_terms_or_names_its_mistake(policy):
 
 def test_any_value_of_any_setting_is_taken_or_named(tmp_path, monkeypatch):
     path = tmp_path / "jupyter_gpushare_config.json"
-    monkeypatch.setattr("jupyter_gpushare.model.settings.settings_files", lambda: [path])
+    monkeypatch.setattr("jupyter_gpushare.model.config.settings.settings_files", lambda: [path])
 
     @quick
     @given(st.sampled_from(sorted(GpuShare.class_trait_names(config=True))), values)
@@ -94,6 +94,6 @@ def test_options_that_are_accepted_are_accepted_by_the_broker_too(words):
 @given(st.lists(st.sampled_from([*WORDS, " ", "\n", "\x1c", "FAULT", "Server 1 not found"])).map("".join))
 def test_any_reply_of_the_mps_control_program(reply):
     with contextlib.suppress(MpsError):
-        assert all(str(pid) in reply for pid in mps_replies.parse_pids(reply))
-    assert not mps_replies.parse_is_faulted(reply) or "FAULT" in reply
-    assert not mps_replies.parse_terminated(reply) or reply.rstrip().endswith("0")
+        assert all(str(pid) in reply for pid in replies.parse_pids(reply))
+    assert not replies.parse_is_faulted(reply) or "FAULT" in reply
+    assert not replies.parse_terminated(reply) or reply.rstrip().endswith("0")

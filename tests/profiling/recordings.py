@@ -1,6 +1,6 @@
 """Made-up measurements, of the size that a large card gives."""
 
-from jupyter_gpushare.nvidia.stressors import Yardsticks
+from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
 from jupyter_gpushare.profiling.records import Block, Evidence, Participant, Recording, Run, Series
 
 YARDSTICKS = Yardsticks(4e-6, 50e9, 15e9, 1400e9)

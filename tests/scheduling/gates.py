@@ -69,8 +69,8 @@ class Card(World):
                     self.tell(events.GpusSampled(self.now, cards, held))
                 case events.Park(name) as park if name in self.resident:
                     self._park(name, park)
-                case events.Answer(name, demand, verdict) if demand.episode in self.wanted.get(name, ())[:1]:
-                    self._answer(name, verdict)
+                case events.Answer(name, demand, reply) if demand.episode in self.wanted.get(name, ())[:1]:
+                    self._answer(name, reply)
 
     def pass_time(self, seconds):
         for _ in range(round(seconds / 0.25)):
@@ -94,11 +94,11 @@ class Card(World):
         if outcome != "never":
             self.tell(events.ParkEnded(name, outcome))
 
-    def _answer(self, name, verdict):
-        if verdict != "again":
+    def _answer(self, name, reply):
+        if reply != "again":
             _, kind, size = self.wanted.pop(name)
-            self.verdicts[name] = verdict
-            if verdict == "go":
+            self.verdicts[name] = reply
+            if reply == "go":
                 assert size <= self.free(self.homes[name]), "told to go with no room"
                 self.resident[name] += size
                 self.parked[name] *= kind != "wake"

@@ -5,9 +5,9 @@ import weakref
 
 import pytest
 
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.priority import PRIORITIES
-from jupyter_gpushare.model.sizes import parse_size
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.values.priority import PRIORITIES
+from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
 from tests.scheduling.gates import Card
 

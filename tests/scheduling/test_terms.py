@@ -3,10 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
+from jupyter_gpushare.model.config.policy import Terms
 from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.messages import KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.sizes import parse_size
+from jupyter_gpushare.model.protocol.messages import KernelInfo
+from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
 from tests.scheduling.world import GIB, World, card
 

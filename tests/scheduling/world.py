@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from jupyter_gpushare.model.messages import CellRequest, KernelInfo
-from jupyter_gpushare.model.policy import Terms
-from jupyter_gpushare.model.sizes import parse_size
-from jupyter_gpushare.model.snapshot import GpuStatus
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.protocol.messages import CellRequest, KernelInfo
+from jupyter_gpushare.model.status.snapshot import GpuStatus
+from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
@@ -19,10 +19,10 @@ def card(uuid, free=16, total=16, utilization=0, outsiders=()):
 
 
 class World:
-    def __init__(self, slots=4, floor=0.05, aging=60, **policy):
+    def __init__(self, slots=4, floor=0.05, aging=60, **config):
         self.now = 0.0
-        policy = {"host_budget": 1000 * GIB, **policy}
-        self.scheduler = Scheduler(events.Policy(slots, floor, 0.001, aging, **policy), self.now)
+        config = {"host_budget": 1000 * GIB, **config}
+        self.scheduler = Scheduler(events.Config(slots, floor, 0.001, aging, **config), self.now)
         self.terms, self.others = {}, []
         """Instructions about memory."""
         self.orders, self.declared = {}, {}

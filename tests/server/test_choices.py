@@ -7,7 +7,7 @@ import pytest
 from nbformat.v4 import new_notebook
 
 from jupyter_gpushare.kernel.preset import saved_choice
-from jupyter_gpushare.model.choice import parse_choice
+from jupyter_gpushare.model.config.choice import parse_choice
 from jupyter_gpushare.model.errors import UsageError
 from tests.cli.commands import output
 from tests.kernel.frontend import VISIBLE_UUIDS

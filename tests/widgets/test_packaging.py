@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.host import frontend
 
 ROOT = Path(__file__).parents[2]
 EXTENSION = "share/jupyter/labextensions/jupyter-gpushare/package.json"
@@ -26,7 +26,9 @@ def build_without_node(folder, target):
 def shipped(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    return [any(name.endswith(end) for name in names) for end in (EXTENSION, "widget.js", "cli/tour.ipynb")]
+    return [
+        any(name.endswith(end) for name in names) for end in (EXTENSION, "widget.js", "cli/demo/tour.ipynb")
+    ]
 
 
 @pytest.mark.skipif(not frontend.is_built(), reason="the JavaScript is not built")

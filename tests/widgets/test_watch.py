@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from jupyter_gpushare.model import frontend
+from jupyter_gpushare.model.host import frontend
 from tests.kernel.frontend import loaded_kernel
 from tests.site import START_CUDA, eventually
 

@@ -7,8 +7,8 @@ import socket
 import time
 from enum import IntEnum
 
-from jupyter_gpushare.model.linux import memory_file
-from jupyter_gpushare.model.peers import peer_of
+from jupyter_gpushare.model.host.linux import memory_file
+from jupyter_gpushare.model.host.peers import peer_of
 from jupyter_gpushare.simulator.mps import wire
 from jupyter_gpushare.simulator.mps.server import GpuList, Server
 from jupyter_gpushare.simulator.state_file import MAX_GPUS

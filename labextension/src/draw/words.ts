@@ -1,4 +1,4 @@
-/** Readings as text, in the units of `model/sizes.py`. An unknown one is "n/a", never 0. */
+/** Readings as text, in the units of `model/values/sizes.py`. An unknown one is "n/a", never 0. */
 
 import type { Gpu, Kernel, Reading, State } from '../live/types';
 

@@ -1,4 +1,4 @@
-/** A notebook's choice, as in `model/choice.py`. */
+/** A notebook's choice, as in `model/config/choice.py`. */
 
 import type { Kernel, KernelMessage } from '@jupyterlab/services';
 import { PRIORITIES, type Priority } from '../live/types';

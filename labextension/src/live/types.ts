@@ -1,4 +1,4 @@
-/** What the server sends, as in `model/snapshot.py` and `model/trends.py`. Null is an unknown reading. */
+/** What the server sends, as in `model/status/snapshot.py` and `model/status/trends.py`. Null is an unknown reading. */
 
 export const PRIORITIES = ['high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];

@@ -1,0 +1,1 @@
+"""Finds this machine's MPS daemons, and joins one."""

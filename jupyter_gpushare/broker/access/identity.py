@@ -1,0 +1,100 @@
+"""Who is on the other end of a connection: a Unix user, or whoever the Hub says that a token belongs to.
+
+Both kinds of look-up can be slow, so they run on other threads, and their answers are kept for a while.
+"""
+
+import asyncio
+import contextlib
+import grp
+import hashlib
+import os
+import pwd
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from jupyter_gpushare.broker.access.hub_auth import Hub, HubUnreachable
+from jupyter_gpushare.model.containers.recent import Recent
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.values.text import printable, user_name
+
+ADMINISTRATORS_SERVICE = "gpushare"
+KEPT_SECONDS = 60
+REFUSAL_KEPT_SECONDS = 5
+MOST_KEPT = 10_000
+LOOKUP_THREADS = 4
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    groups: frozenset[str] = frozenset()
+    is_vouched_for: bool = False
+    is_the_hubs_service: bool = False
+
+
+class Identities:
+    def __init__(self) -> None:
+        self._known: Recent[Hashable, tuple[float, Identity | None]] = Recent(MOST_KEPT)
+        self._asking: dict[Hashable, asyncio.Future[Identity | None]] = {}
+        # Apart, so that a Hub that hangs keeps no Unix user waiting.
+        self._unix_threads, self._hub_threads = (ThreadPoolExecutor(LOOKUP_THREADS) for _ in range(2))
+
+    async def of(
+        self, uid: int, token: str | None, hub: Hub | None, is_shared: Callable[[int, str], bool]
+    ) -> Identity:
+        unix = await self._look_up(uid, self._unix_threads, lambda: _unix_user(uid))
+        assert unix is not None
+        vouched = None
+        if token and hub:
+            key = hub.url, hashlib.sha256(token.encode()).digest()
+            try:
+                vouched = await self._look_up(key, self._hub_threads, lambda: _vouched_for(hub, token))
+            except HubUnreachable as error:
+                raise UsageError(f"The broker cannot ask the Hub who you are ({error}). Try again.") from None
+        if not is_shared(uid, unix.name):
+            return replace(vouched, groups=vouched.groups | unix.groups) if vouched else unix
+        if vouched is None:
+            raise UsageError(
+                f"Many people share the Unix user {unix.name} here, and the Hub has not vouched for you.\n"
+                "Start from a running JupyterHub server, which sets JUPYTERHUB_API_TOKEN."
+            )
+        return vouched
+
+    async def _look_up(
+        self, key: Hashable, threads: ThreadPoolExecutor, ask: Callable[[], Identity | None]
+    ) -> Identity | None:
+        until, known = self._known.get(key, (0, None))
+        if time.monotonic() < until:
+            return known
+        if key not in self._asking:
+            self._asking[key] = asyncio.get_running_loop().run_in_executor(threads, ask)
+        try:
+            known = await asyncio.shield(self._asking[key])
+        except HubUnreachable:
+            if known is None:
+                raise
+        finally:
+            self._asking.pop(key, None)
+        self._known.keep(key, (time.monotonic() + (KEPT_SECONDS if known else REFUSAL_KEPT_SECONDS), known))
+        return known
+
+
+def _unix_user(uid: int) -> Identity:
+    groups = set()
+    with contextlib.suppress(KeyError, OSError):
+        entry = pwd.getpwuid(uid)
+        for gid in os.getgrouplist(entry.pw_name, entry.pw_gid):
+            with contextlib.suppress(KeyError):
+                groups.add(grp.getgrgid(gid).gr_name)
+    return Identity(user_name(uid), frozenset(groups))
+
+
+def _vouched_for(hub: Hub, token: str) -> Identity | None:
+    if (owner := hub.owner_of(token)) is None:
+        return None
+    name = printable(owner.name)
+    if owner.kind == "service":
+        return Identity(f"service:{name}", frozenset(), True, name == ADMINISTRATORS_SERVICE)
+    return Identity(name, frozenset(owner.groups), is_vouched_for=True)

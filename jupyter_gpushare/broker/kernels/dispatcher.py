@@ -1,0 +1,160 @@
+"""Feeds the scheduler, and carries out what it decides."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+
+from jupyter_gpushare.broker.kernels.members import Member
+from jupyter_gpushare.broker.kernels.parking import Mover
+from jupyter_gpushare.broker.storage.recorder import Recorder
+from jupyter_gpushare.model.protocol.messages import CellNews, KeeperNews, RoomNews
+from jupyter_gpushare.scheduling.events import (
+    Admit,
+    Answer,
+    Event,
+    KernelDeclared,
+    KernelLeft,
+    Orders,
+    Park,
+    Refuse,
+    Resample,
+    Tick,
+)
+from jupyter_gpushare.scheduling.scheduler import Scheduler
+
+# Then requests get a turn.
+BEATS_AT_A_TIME = 64
+
+
+class Dispatcher:
+    def __init__(
+        self, scheduler: Scheduler, recorder: Recorder, resample: Callable[[], None], host_headroom: int
+    ) -> None:
+        self.scheduler, self._recorder, self._resample = scheduler, recorder, resample
+        self.members: dict[str, Member] = {}
+        self.mover = Mover(scheduler, self.members, self.handle, host_headroom)
+        self._told_of_room: set[Member] = set()
+        self._loop = asyncio.get_running_loop()
+        self._next_tick: asyncio.TimerHandle | None = None
+
+    def handle(self, event: Event) -> None:
+        for instruction in self.scheduler.handle(event, time.monotonic()):
+            if isinstance(instruction, Resample):
+                self._resample()
+                continue
+            member = self.members[instruction.kernel]
+            match instruction:
+                case Orders(_, hold, in_flight, is_barred):
+                    member.row = None
+                    for gate in member.gates.values():
+                        gate.pages.give(hold, in_flight, is_barred)
+                case Admit(_, serial):
+                    self._tell(member, CellNews(serial, "admitted"))
+                case Refuse(_, serial, reason):
+                    self._tell(member, CellNews(serial, "refused", reason))
+                case Park():
+                    self.mover.park(member, instruction)
+                case Answer():
+                    self.mover.answer(member, instruction)
+        self._report_waits(repeat=False)
+        self._plan_tick()
+
+    def declare(self, member: Member, declared: KernelDeclared) -> None:
+        self._recorder.declaring(member, declared)
+        member.declared = replace(declared, expected=self._recorder.expectation(declared.user, declared.code))
+        self.handle(member.declared)
+        self._recorder.settle(member)
+        if declared.executing:
+            self.mover.offer_to(member)
+
+    def drop(self, member: Member) -> None:
+        member.last_totals = member.totals()
+        self._recorder.forget(member)
+        self.mover.forget(member)
+        self._told_of_room.discard(member)
+        del self.members[member.id]
+        self.handle(KernelLeft(member.id))
+
+    def read(self, member: Member) -> None:
+        self._read_claim(member)
+        self.mover.read(member)
+        self._recorder.settle(member)
+
+    def _read_claim(self, member: Member) -> None:
+        claim, known = member.read_claim(), self.scheduler.kernels[member.id]
+        if (claim.gpus, claim.drained, claim.used) != (known.claim, known.drained, known.used):
+            self.handle(claim)
+
+    async def beat(self) -> None:
+        """Show gates and waiting cells that the broker is alive."""
+        everyone, active, stirred = list(self.members.items()), self.scheduler.active, []
+        for start in range(0, len(everyone), BEATS_AT_A_TIME):
+            now, some = time.monotonic(), everyone[start : start + BEATS_AT_A_TIME]
+            stirred += [
+                member for name, member in some if member.beat(now) or name in active or member.keeper
+            ]
+            await asyncio.sleep(0)
+        stirred = [member for member in stirred if self.members.get(member.id) is member]
+        for member in stirred:
+            self.read(member)
+            if member.keeper:
+                member.keeper[0].send(KeeperNews("kept"))
+        self._tick()
+        self._recorder.beat(stirred)
+        self.mover.offer()
+        self._report_waits(repeat=True)
+
+    def _tick(self) -> None:
+        kernels = self.scheduler.active
+        names = [name for name, kernel in kernels.items() if kernel.claim]
+        # A new claim rings. Only an exclusive cell cannot wait for the ring to be heard.
+        if cleared := {
+            g for k in kernels.values() if k.cell and k.cell.phase == "clearing" for g in k.info.gpus
+        }:
+            names += [name for name, k in self.scheduler.kernels.items() if not cleared.isdisjoint(k.reach)]
+        for name in names:
+            self._read_claim(self.members[name])
+        self.handle(Tick({name: self.members[name].launches() for name, k in kernels.items() if k.claim}))
+
+    def _plan_tick(self) -> None:
+        delay = self.scheduler.tick_within()
+        if delay is None or (self._next_tick and self._next_tick.when() <= self._loop.time() + delay):
+            return
+        if self._next_tick:
+            self._next_tick.cancel()
+        self._next_tick = self._loop.call_later(delay, self._planned_tick)
+
+    def _planned_tick(self) -> None:
+        self._next_tick = None
+        self._tick()
+
+    def _report_waits(self, repeat: bool) -> None:
+        starts = self.scheduler.expected_starts() if repeat else {}
+        for kernel in self.scheduler.active.values():
+            if (cell := kernel.cell) and cell.is_queued:
+                news = CellNews(cell.request.serial, "waiting", cell.reason, cell.position)
+                if repeat or news != self.members[kernel.id].told:
+                    self._tell(self.members[kernel.id], news, starts.get(kernel))
+            if (
+                repeat
+                and (need := kernel.need)
+                and need.reason
+                and (member := self.members[kernel.id]).session
+            ):
+                member.session.send(RoomNews(need.reason, need.position, time.monotonic() - need.since))
+                self._told_of_room.add(member)
+        for member in [member for member in self._told_of_room if not self.scheduler.kernels[member.id].need]:
+            self._told_of_room.remove(member)
+            if member.session:
+                member.session.send(RoomNews())
+
+    def _tell(self, member: Member, news: CellNews, expected: float | None = None) -> None:
+        member.told = news
+        if member.session:
+            member.session.send(
+                msgspec.structs.replace(news, expected_seconds=math.ceil(expected) if expected else None)
+            )

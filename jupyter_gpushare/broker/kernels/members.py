@@ -1,0 +1,131 @@
+"""The processes behind each of the scheduler's kernels."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from jupyter_gpushare.broker.access.identity import Identity
+from jupyter_gpushare.broker.kernels.exits import ExitWatch
+from jupyter_gpushare.broker.transport.connection import Connection
+from jupyter_gpushare.gate.pages import Pages, Totals
+from jupyter_gpushare.model.protocol.messages import CellNews, Keep
+from jupyter_gpushare.model.status.snapshot import KernelStatus
+from jupyter_gpushare.scheduling.events import ClaimChanged, KernelDeclared
+
+BEATS_TO_SILENCE = 2
+BEATS_OF_UTILIZATION = 5
+
+
+@dataclass
+class GatedProcess:
+    pages: Pages
+    exit: ExitWatch
+    last_pulse: int = 0
+    last_changes: int = 0
+    silent_beats: int = 0
+
+    def beat(self) -> bool:
+        """True if its report has changed since the last."""
+        self.pages.beat()
+        pulse, changes = self.pages.pulse(), self.pages.memory_changes()
+        has_stirred = pulse != self.last_pulse or changes != self.last_changes
+        self.silent_beats = self.silent_beats + 1 if pulse == self.last_pulse else 0
+        self.last_pulse, self.last_changes = pulse, changes
+        return has_stirred
+
+    def claim(self) -> frozenset[str]:
+        """A process that has been stopped, by a signal or a debugger, holds nobody up."""
+        is_silent = self.silent_beats >= BEATS_TO_SILENCE and self.pages.pulse() == self.last_pulse
+        return frozenset() if is_silent else self.pages.claim()
+
+
+@dataclass(eq=False)
+class Member:
+    """A kernel with its children. It lasts while any of them does."""
+
+    declared: KernelDeclared
+    identity: Identity
+    uid: int
+    owner: ExitWatch | None = None
+    """The process that attached."""
+    session: Connection | None = None
+    session_is_settled: bool = False
+    """Its first declaration, which only says how things stand, has been heard."""
+    gates: dict[Connection, GatedProcess] = field(default_factory=dict)
+    keeper: tuple[Connection, Keep] | None = None
+    """While the owner is deeply parked."""
+    departed: Totals = field(default_factory=Totals)
+    owners_share: Totals = field(default_factory=Totals)
+    """Of `departed`. The owner's gate brings it along if it comes back."""
+    last_totals: Totals = field(default_factory=Totals)
+    """As of the latest beat, or later."""
+    told: CellNews | None = None
+    memory: dict[str, int | None] = field(default_factory=dict)
+    row: tuple[int, KernelStatus] | None = None
+    """While it rests, with the rest that it describes."""
+    sampled_pids: set[int] = field(default_factory=set)
+    _history: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=BEATS_OF_UTILIZATION))
+
+    @property
+    def id(self) -> str:
+        return self.declared.info.id
+
+    def pids(self) -> list[int]:
+        """The owner's first."""
+        watches = [self.owner, *(gate.exit for gate in self.gates.values())]
+        return list(dict.fromkeys(watch.pid for watch in watches if watch))
+
+    def has_allocated(self) -> bool:
+        """Or freed, since the last beat."""
+        return any(gate.pages.memory_changes() != gate.last_changes for gate in self.gates.values())
+
+    def is_owners(self, gate: GatedProcess) -> bool:
+        return self.owner is not None and gate.exit.pid == self.owner.pid
+
+    def read_claim(self) -> ClaimChanged:
+        claiming = [(claim, gate) for gate in self.gates.values() if (claim := gate.claim())]
+        gpus = frozenset(gpu for claim, _ in claiming for gpu in claim)
+        drained = bool(gpus) and all(gate.pages.drained() for _, gate in claiming)
+        used = frozenset(gpu for gate in self.gates.values() for gpu in gate.pages.gpus())
+        return ClaimChanged(self.id, gpus, drained, used, self.launches())
+
+    def launches(self) -> int:
+        return self.departed.launches + sum(gate.pages.totals().launches for gate in self.gates.values())
+
+    def totals(self) -> Totals:
+        totals = self.departed
+        for gate in self.gates.values():
+            totals = totals.plus(gate.pages.totals())
+        return totals
+
+    def beat(self, now: float) -> bool:
+        """True if any of its reports has changed since the last."""
+        has_stirred = False
+        for gate in self.gates.values():
+            has_stirred |= gate.beat()
+        if has_stirred:
+            self.last_totals, self.row = self.totals(), None
+        self._history.append((now, self.last_totals.gpu_seconds))
+        return has_stirred
+
+    def add_gate(self, connection: Connection, gate: GatedProcess) -> None:
+        self.gates[connection], self.row = gate, None
+        if self.is_owners(gate):
+            self.departed, self.owners_share = self.departed.minus(self.owners_share), Totals()
+        # A gate that comes from an earlier broker brings its totals along.
+        self._history.clear()
+
+    def remove_gate(self, connection: Connection) -> GatedProcess | None:
+        if gate := self.gates.pop(connection, None):
+            totals = gate.pages.totals()
+            self.departed = self.departed.plus(totals)
+            if self.is_owners(gate):
+                self.owners_share = self.owners_share.plus(totals)
+            self.last_totals, self.row = self.totals(), None
+        return gate
+
+    def utilization(self, now: float, busy: float) -> int | None:
+        """The share of about the last second in which it had work in flight."""
+        if not self._history or now <= self._history[0][0]:
+            return None if busy else 0
+        then, busy_then = self._history[0]
+        return max(0, min(round(100 * (busy - busy_then) / (now - then)), 100))

@@ -1,0 +1,198 @@
+"""Which processes and connections belong to which kernel. Only a kernel may speak for itself."""
+
+import os
+from dataclasses import replace
+
+from jupyter_gpushare.broker.access.site import Site
+from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
+from jupyter_gpushare.broker.kernels.exits import ExitWatch
+from jupyter_gpushare.broker.kernels.members import GatedProcess, Member
+from jupyter_gpushare.broker.transport.connection import Connection
+from jupyter_gpushare.gate.pages import Pages
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.protocol.messages import (
+    Attach,
+    Declare,
+    Decline,
+    Keep,
+    KernelInfo,
+    Reranked,
+    id_from,
+)
+from jupyter_gpushare.model.values.text import printable
+from jupyter_gpushare.scheduling.events import KernelDeclared
+from jupyter_gpushare.scheduling.limits import within
+
+
+class Registry:
+    def __init__(self, dispatcher: Dispatcher, site: Site, linger: float, host_headroom: int) -> None:
+        self._dispatcher, self._site = dispatcher, site
+        self._linger, self._host_headroom = linger, host_headroom
+        self._scheduler, self._members = dispatcher.scheduler, dispatcher.members
+        self._by_connection: dict[Connection, Member] = {}
+        self.changes = 0
+        """Goes up whenever a kernel gains or loses a process or a GPU."""
+
+    def known(self, kernel: str) -> Member:
+        if kernel not in self._members:
+            raise UsageError(f"Kernel {printable(kernel)} is not attached.")
+        return self._members[kernel]
+
+    def attach(self, connection: Connection, request: Attach) -> Member:
+        self._check(connection, request.kernel)
+        identity = connection.identity
+        info = self._scheduler.admit(
+            request.kernel, request.choose_from, identity.name, self._site.terms(identity)
+        )
+        member = self._own(connection, info)
+        self._dispatcher.declare(member, replace(member.declared, info=info))
+        self.changes += 1
+        return member
+
+    def declare(self, connection: Connection, request: Declare) -> None:
+        known = self._by_connection.get(connection)
+        if known and (known.id != request.kernel.id or known.session is not connection):
+            raise UsageError("One connection speaks for one kernel.")
+        member = self._own(connection, request.kernel)
+        if member.session and member.session is not connection:
+            self._dismiss(member.session)
+        member.session_is_settled = member.session is connection
+        member.session, self._by_connection[connection] = connection, member
+        self._dispatcher.mover.read(member)
+        changes = replace(
+            member.declared, info=request.kernel, executing=request.executing, cell=request.cell
+        )
+        self._declare_within_terms(member, replace(changes, code=request.code))
+
+    def detach(self, connection: Connection, kernel: str) -> None:
+        if (member := self._members.get(kernel)) and member.owner:
+            self._check_owner(member, connection)
+            self._lose_owner(member)
+
+    def join(self, connection: Connection, info: KernelInfo) -> None:
+        if connection in self._by_connection:
+            raise UsageError("A gate needs a connection of its own.")
+        self._check(connection, info)
+        pages = Pages(self._linger, self._host_headroom)
+        try:
+            # A child's ticket may be out of date, so it only counts where the kernel is unknown.
+            member = self._member(connection, info)
+            member.add_gate(connection, GatedProcess(pages, ExitWatch(connection.pid, connection.close)))
+            self._by_connection[connection] = member
+            if orders := self._scheduler.kernels[member.id].orders:
+                pages.give(orders.hold, orders.in_flight, orders.is_barred)
+            self._dispatcher.mover.offer_to(member)
+            self.changes += 1
+            connection.send_pages(pages.files)
+        finally:
+            for file in pages.files:
+                os.close(file)
+
+    def keep(self, connection: Connection, request: Keep) -> None:
+        member = self.known(request.kernel)
+        self._check_user(member, connection)
+        if not member.keeper or member.keeper[0] is not connection:
+            if connection in self._by_connection:
+                raise UsageError("A keeper needs a connection of its own.")
+            if member.keeper:
+                self._dismiss(member.keeper[0])
+        member.keeper, self._by_connection[connection] = (connection, request), member
+        self._dispatcher.mover.read(member)
+
+    def decline(self, connection: Connection, request: Decline) -> None:
+        if member := self._by_connection.get(connection):
+            self._dispatcher.mover.declined(member, printable(request.reason))
+
+    def apply_terms(self) -> None:
+        """After the site's settings have changed."""
+        for member in self._members.values():
+            if (terms := self._site.terms(member.identity)) != member.declared.terms:
+                self._declare_within_terms(member, replace(member.declared, terms=terms))
+
+    def rang(self, connection: Connection) -> None:
+        if member := self._by_connection.get(connection):
+            self._dispatcher.read(member)
+
+    def closed(self, connection: Connection) -> None:
+        member = self._by_connection.pop(connection, None)
+        if member is None:
+            return
+        if gate := member.remove_gate(connection):
+            gate.exit.cancel()
+            gate.pages.give(hold=False, in_flight=None)
+        if member.keeper and member.keeper[0] is connection:
+            member.keeper = None
+        self._dispatcher.read(member)
+        if member.session is connection:
+            member.session = None
+            self._dispatcher.declare(member, replace(member.declared, executing=False, cell=None))
+        self._drop_if_empty(member)
+
+    def _declare_within_terms(self, member: Member, declared: KernelDeclared) -> None:
+        allowed = within(declared.info, declared.terms)
+        if member.session and allowed.priority != declared.info.priority:
+            member.session.send(Reranked(allowed.priority))
+        self._dispatcher.declare(member, replace(declared, info=allowed))
+
+    def _check(self, connection: Connection, info: KernelInfo) -> None:
+        if connection.pid == 0:
+            raise UsageError("The broker cannot see this process. It must run in the host's PID namespace.")
+        member = self._members.get(info.id)
+        # Otherwise anyone could take a kernel's place while it reconnects to a new broker.
+        if not self._site.is_personal and (
+            id_from(info.secret) != info.id or (member and _is_anothers(member, connection))
+        ):
+            raise UsageError(f"Kernel {printable(info.id)} is not yours.")
+
+    def _check_user(self, member: Member, connection: Connection) -> None:
+        if member.identity.name != connection.identity.name:
+            raise UsageError(f"Kernel {member.id} is not yours.")
+
+    def _check_owner(self, member: Member, connection: Connection) -> None:
+        if member.owner and member.owner.pid != connection.pid:
+            raise UsageError(f"Kernel {member.id} belongs to process {member.owner.pid}.")
+
+    def _member(self, connection: Connection, info: KernelInfo) -> Member:
+        if info.id not in self._members:
+            identity = connection.identity
+            declared = KernelDeclared(info, identity.name, terms=self._site.terms(identity))
+            self._members[info.id] = Member(declared, identity, connection.uid)
+            self._dispatcher.handle(declared)
+        return self._members[info.id]
+
+    def _own(self, connection: Connection, info: KernelInfo) -> Member:
+        self._check(connection, info)
+        member = self._member(connection, info)
+        self._check_owner(member, connection)
+        if member.owner is None:
+            member.owner = ExitWatch(connection.pid, lambda: self._lose_owner(member))
+            self.changes += 1
+        return member
+
+    def _dismiss(self, connection: Connection) -> None:
+        self._by_connection.pop(connection, None)
+        connection.close()
+
+    def _lose_owner(self, member: Member) -> None:
+        if member.owner:
+            member.owner.cancel()
+        if member.session:
+            self._dismiss(member.session)
+        member.owner = member.session = None
+        self._dispatcher.declare(member, replace(member.declared, executing=False, cell=None))
+        self._drop_if_empty(member)
+
+    def _drop_if_empty(self, member: Member) -> None:
+        self.changes += 1
+        if not member.owner and not member.gates:
+            if member.keeper:
+                self._dismiss(member.keeper[0])
+            self._dispatcher.drop(member)
+
+
+def _is_anothers(member: Member, connection: Connection) -> bool:
+    """A child may have lost the Hub's token, so names count only where the Hub has given both."""
+    own, theirs = connection.identity, member.identity
+    return member.uid != connection.uid or (
+        own.is_vouched_for and theirs.is_vouched_for and own.name != theirs.name
+    )

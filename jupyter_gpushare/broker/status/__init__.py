@@ -1,0 +1,1 @@
+"""Reads the GPUs, draws up the status, and sends it to viewers."""

@@ -1,0 +1,1 @@
+"""History and usage, and the SQLite file that keeps them."""

@@ -1,0 +1,141 @@
+"""The store's format, and every query on it. Only the store's thread comes here."""
+
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+
+import msgspec
+
+from jupyter_gpushare.model.status.records import CellRecord, LoggedAction, Period, UsageRow
+
+VERSION = 1
+# Every time zone's hours begin on one of these.
+USAGE_STEP_SECONDS = 900
+MOST_CELLS = 200_000
+MOST_ACTIONS = 10_000
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS cells (
+    id INTEGER PRIMARY KEY, user TEXT NOT NULL, kernel TEXT NOT NULL, notebook TEXT, record TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS cells_by_user ON cells (user, id);
+CREATE TABLE IF NOT EXISTS usage (
+    start INTEGER NOT NULL, user TEXT NOT NULL, gpu_seconds REAL NOT NULL, memory_gib_hours REAL NOT NULL,
+    waited_seconds REAL NOT NULL, yielded_seconds REAL NOT NULL, PRIMARY KEY (start, user)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS actions (
+    id INTEGER PRIMARY KEY, time REAL NOT NULL, actor TEXT NOT NULL, action TEXT NOT NULL,
+    target TEXT NOT NULL
+);
+CREATE TABLE IF NOT EXISTS draining (gpu TEXT PRIMARY KEY);
+PRAGMA user_version = {VERSION};
+COMMIT;
+"""
+_record_decoder = msgspec.json.Decoder(CellRecord)
+
+
+class NewerFormat(Exception):
+    pass
+
+
+def prepare(database: sqlite3.Connection) -> None:
+    [version] = database.execute("PRAGMA user_version").fetchone()
+    if version > VERSION:
+        raise NewerFormat(f"it has format {version}, from a newer release")
+    if version < VERSION:
+        database.executescript(_SCHEMA)
+
+
+def add(
+    database: sqlite3.Connection,
+    cells: Sequence[tuple[str, CellRecord]],
+    usage: Mapping[tuple[int, str], Sequence[float]],
+    cells_kept: int,
+    usage_days: int,
+) -> None:
+    rows = [(user, cell.kernel, cell.notebook, msgspec.json.encode(cell).decode()) for user, cell in cells]
+    database.executemany("INSERT INTO cells (user, kernel, notebook, record) VALUES (?, ?, ?, ?)", rows)
+    database.executemany(
+        "DELETE FROM cells WHERE user = :user AND id <= "
+        "(SELECT id FROM cells WHERE user = :user ORDER BY id DESC LIMIT 1 OFFSET :kept)",
+        [{"user": user, "kept": cells_kept} for user in {user for user, _ in cells}],
+    )
+    database.execute(
+        "DELETE FROM cells WHERE id <= (SELECT max(id) FROM cells) - ?", [max(MOST_CELLS, cells_kept)]
+    )
+    sums = ", ".join(f"{name} = {name} + excluded.{name}" for name in UsageRow.__struct_fields__[2:])
+    database.executemany(
+        f"INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (start, user) DO UPDATE SET {sums}",
+        [(*key, *amounts) for key, amounts in usage.items()],
+    )
+    database.execute("DELETE FROM usage WHERE start < ?", [time.time() - usage_days * 86400])
+
+
+def latest_cells(database: sqlite3.Connection, count: int) -> list[tuple[str, CellRecord]]:
+    """Everyone's, oldest first."""
+    rows = database.execute("SELECT user, record FROM cells ORDER BY id DESC LIMIT ?", [count]).fetchall()
+    return [(user, _record_decoder.decode(record)) for user, record in reversed(rows)]
+
+
+def history(
+    database: sqlite3.Connection, user: str, count: int, kernel: str | None, notebook: str | None
+) -> tuple[CellRecord, ...]:
+    rows = database.execute(
+        "SELECT record FROM cells WHERE user = :user AND "
+        "(coalesce(:kernel, :notebook) IS NULL OR kernel = :kernel OR notebook = :notebook) "
+        "ORDER BY id DESC LIMIT :count",
+        {"user": user, "kernel": kernel, "notebook": notebook, "count": count},
+    ).fetchall()
+    return tuple(_record_decoder.decode(record) for [record] in reversed(rows))
+
+
+def usage(
+    database: sqlite3.Connection, user: str | None, since: float, until: float, period: Period
+) -> tuple[UsageRow, ...]:
+    """No user means everyone."""
+    rows = database.execute(
+        "SELECT * FROM usage WHERE start >= :since AND start < :until "
+        "AND (:user IS NULL OR user = :user) ORDER BY start",
+        {"since": since - since % USAGE_STEP_SECONDS, "until": until, "user": user},
+    )
+    sums: defaultdict[tuple[float, str], list[float]] = defaultdict(lambda: [0.0] * 4)
+    step, beginning = None, None
+    for start, name, *amounts in rows:
+        if start != step:
+            step = start
+            beginning = (beginning or start) if period == "all" else _beginning(start, period)
+        assert beginning is not None
+        sums[beginning, name] = [a + b for a, b in zip(sums[beginning, name], amounts, strict=True)]
+    return tuple(UsageRow(name, start, *amounts) for (start, name), amounts in sorted(sums.items()))
+
+
+def _beginning(time: int, period: Period) -> float:
+    moment = datetime.fromtimestamp(time).replace(minute=0)
+    if period != "hour":
+        days_back = {"week": moment.weekday(), "month": moment.day - 1}.get(period, 0)
+        moment = moment.replace(hour=0, fold=0) - timedelta(days=days_back)
+    return moment.timestamp()
+
+
+def log_action(database: sqlite3.Connection, action: LoggedAction) -> None:
+    database.execute("INSERT INTO actions VALUES (NULL, ?, ?, ?, ?)", msgspec.structs.astuple(action))
+    database.execute("DELETE FROM actions WHERE id <= (SELECT max(id) FROM actions) - ?", [MOST_ACTIONS])
+
+
+def actions(database: sqlite3.Connection, count: int) -> tuple[LoggedAction, ...]:
+    """The latest first."""
+    rows = database.execute(
+        "SELECT time, actor, action, target FROM actions ORDER BY id DESC LIMIT ?", [count]
+    )
+    return tuple(LoggedAction(*row) for row in rows)
+
+
+def draining(database: sqlite3.Connection) -> Collection[str]:
+    return [gpu for [gpu] in database.execute("SELECT gpu FROM draining")]
+
+
+def set_draining(database: sqlite3.Connection, gpus: Iterable[str]) -> None:
+    database.execute("DELETE FROM draining")
+    database.executemany("INSERT INTO draining VALUES (?)", [[gpu] for gpu in gpus])

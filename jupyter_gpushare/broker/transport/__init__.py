@@ -1,0 +1,1 @@
+"""Clients' sockets, and how much of the broker each may take."""

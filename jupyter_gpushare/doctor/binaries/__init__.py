@@ -1,0 +1,1 @@
+"""Reads libraries and programs without loading them."""

@@ -1,0 +1,47 @@
+"""What a notebook asks for when its kernel starts. It comes from a file that anyone may have written."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from jupyter_gpushare.model.config.options import parse_gpus, parse_mps
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.values.priority import DEFAULT_PRIORITY, Priority
+from jupyter_gpushare.model.values.sizes import parse_size
+
+VERSION = 1
+
+
+class _Versioned(Struct, frozen=True):
+    version: int
+
+
+class Choice(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    gpu: Annotated[str, Meta(max_length=1024)] = "auto"
+    mps: bool = False
+    """Never a folder: opening a notebook must not join a daemon of its author's choosing."""
+    priority: Priority = DEFAULT_PRIORITY
+    memory: Annotated[str, Meta(max_length=64)] | None = None
+    compute: float | None = None
+
+
+def parse_choice(text: str | bytes) -> Choice | None:
+    """Checks all that can be checked without a machine. JSON's null is no choice."""
+    try:
+        versioned = msgspec.json.decode(text, type=_Versioned | None)
+        if versioned is None:
+            return None
+        if versioned.version != VERSION:
+            raise UsageError(
+                f"The choice has format {versioned.version}, and this jupyter-gpushare reads {VERSION}. "
+                "Upgrade it, or choose again."
+            )
+        choice = msgspec.json.decode(text, type=Choice)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise UsageError(f"The choice cannot be read: {str(error)[:200]}.") from None
+    parse_gpus(choice.gpu)
+    parse_mps(choice.mps, choice.compute, None)
+    if choice.memory is not None:
+        parse_size(choice.memory)
+    return choice

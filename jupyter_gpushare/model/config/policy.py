@@ -1,0 +1,124 @@
+"""What a site allows each user. For each key, a user's own entry wins, then the first group that has one."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from jupyter_gpushare.model.config.options import parse_gpus
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.values.priority import Priority, parse_priority
+from jupyter_gpushare.model.values.sizes import Size, parse_duration, parse_size
+from jupyter_gpushare.model.values.text import did_you_mean
+
+HEAVIEST_WEIGHT = 1000
+
+
+@dataclass(frozen=True)
+class Terms:
+    """None means no limit."""
+
+    gpus: tuple[int | str, ...] | None = None
+    highest_priority: Priority = "high"
+    memory: Size | None = None
+    kernels: int | None = None
+    weight: float = 1
+    longest_exclusive: float | None = None
+    idle_parking: float | None = None
+    observe: bool = True
+    detach: bool = True
+
+    def allows(self, index: int, uuid: str) -> bool:
+        return self.gpus is None or any(
+            name == index if isinstance(name, int) else uuid.lower().startswith(name.lower())
+            for name in self.gpus
+        )
+
+
+AMONG_SEVERAL_USERS = Terms(highest_priority="normal", longest_exclusive=600)
+
+
+@dataclass(frozen=True)
+class SitePolicy:
+    default: Mapping[str, Any] = field(default_factory=dict)
+    groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    users: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+
+    def terms(self, base: Terms, user: str, groups: Collection[str]) -> Terms:
+        of_groups = [entry for group, entry in self.groups.items() if group in groups]
+        for entry in (self.default, *reversed(of_groups), self.users.get(user, {})):
+            base = replace(base, **entry)
+        return base
+
+
+def parse_policy(policy: object) -> SitePolicy:
+    """A mistake is a ValueError that names the setting."""
+    sections = _checked_names(policy, "policy", ("default", "groups", "users"))
+    named = {
+        section: {
+            str(name): _entry(entry, f"policy.{section}.{name}")
+            for name, entry in _mapping(sections.get(section, {}), f"policy.{section}").items()
+        }
+        for section in ("groups", "users")
+    }
+    return SitePolicy(_entry(sections.get("default", {}), "policy.default"), **named)
+
+
+def _entry(entry: object, where: str) -> dict[str, Any]:
+    parsed = {}
+    for key, value in _checked_names(entry, where, _PARSERS).items():
+        try:
+            parsed[key] = None if value is None and key in _UNLIMITED else _PARSERS[key](value)
+        except UsageError as error:
+            raise ValueError(f"{where}.{key}: {error}") from None
+    return parsed
+
+
+def _mapping(value: object, where: str) -> Mapping[Any, Any]:
+    if not isinstance(value, Mapping):
+        raise ValueError(f"{where} must be a dictionary, not {value!r}.")
+    return value
+
+
+def _checked_names(value: object, where: str, known: Collection[str]) -> dict[str, Any]:
+    named = {str(name).strip().lower(): entry for name, entry in _mapping(value, where).items()}
+    for name in named:
+        if name not in known:
+            raise ValueError(f"{where}.{name} is unknown. {did_you_mean(name, known)}")
+    return named
+
+
+def _gpus(value: Any) -> tuple[int | str, ...] | None:
+    choice = parse_gpus("none" if value in ([], ()) else value)
+    return None if choice.mode == "auto" else choice.names
+
+
+def _count(value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 0:
+        raise UsageError(f"{value!r} is not a whole number of 0 or more.")
+    return value
+
+
+def _weight(value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0.001 <= value <= HEAVIEST_WEIGHT:
+        raise UsageError(f"{value!r} is not a number from 0.001 to {HEAVIEST_WEIGHT}.")
+    return value
+
+
+def _switch(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{value!r} is neither true nor false.")
+    return value
+
+
+_PARSERS: Mapping[str, Callable[[Any], object]] = {
+    "gpus": _gpus,
+    "highest_priority": lambda value: parse_priority(str(value)),
+    "memory": lambda value: parse_size(str(value)),
+    "kernels": _count,
+    "weight": _weight,
+    "longest_exclusive": lambda value: parse_duration(str(value)),
+    "idle_parking": lambda value: parse_duration(str(value)),
+    "observe": _switch,
+    "detach": _switch,
+}
+_UNLIMITED = ("gpus", "memory", "kernels", "longest_exclusive", "idle_parking")

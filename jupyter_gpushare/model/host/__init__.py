@@ -1,0 +1,1 @@
+"""This machine: system calls, folders, peers and our own programs."""

@@ -1,0 +1,13 @@
+"""Where the built JavaScript lies, and what to say if an install from source went without it."""
+
+from pathlib import Path
+
+WIDGET_FOLDER = Path(__file__).parents[2] / "widgets" / "static"
+NOT_BUILT = (
+    "jupyter-gpushare was installed without its widget and its JupyterLab extension, which need Node.js to "
+    "build. Install Node.js 20.19 or later, and then jupyter-gpushare again."
+)
+
+
+def is_built() -> bool:
+    return (WIDGET_FOLDER / "widget.js").is_file()

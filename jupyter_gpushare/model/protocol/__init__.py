@@ -1,0 +1,1 @@
+"""What kernels, gates and the broker say to each other."""

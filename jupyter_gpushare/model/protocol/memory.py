@@ -1,0 +1,41 @@
+"""The words of parking. The order of each list is that of its enum in gate/csrc/pages.h."""
+
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+ParkState = Literal["here", "leaving", "away", "returning"]
+MoveKind = Literal["park if idle", "park", "park as asked", "wake"]
+MoveOutcome = Literal["done", "nothing", "busy", "capturing", "host full", "unsafe", "failed", "silent"]
+DemandKind = Literal["allocation", "driver", "wake"]
+"""A `driver` demand is for a context or for code, of a size that only the driver knows."""
+DemandReply = Literal["go", "again", "refused", "cancelled"]
+
+HAZARDS = {
+    "bypass": "it uses a library that reaches the GPU round the gate",
+    "nccl": "it uses NCCL",
+    "sharing": "it shares GPU memory with another process or device",
+    "managed": "it uses managed memory",
+}
+REMAPPING_HAZARDS = ("bypass", "nccl", "sharing")
+
+WHY_NOT_MOVED: Mapping[MoveOutcome, str] = {
+    "nothing": "it holds no memory that can be moved",
+    "busy": "its GPU work did not pause in time",
+    "capturing": "it is capturing a CUDA graph",
+    "host full": "the machine, or the kernel's own memory limit, leaves too little host RAM",
+    "unsafe": HAZARDS["bypass"],
+    "failed": "the driver failed a call",
+    "silent": "one of its processes is stopped, or does not answer",
+}
+
+
+def hazards_in(bits: int) -> frozenset[str]:
+    return frozenset(name for place, name in enumerate(HAZARDS) if bits >> place & 1)
+
+
+def by_gpu(sizes: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    total: dict[str, int] = {}
+    for each in sizes:
+        for gpu, size in each.items():
+            total[gpu] = total.get(gpu, 0) + size
+    return total

@@ -1,0 +1,100 @@
+"""The status document. Sizes are bytes, utilisation is 0 to 100, and an unknown reading is None."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from jupyter_gpushare.model.values.priority import Priority
+
+BrokerKind = Literal["personal", "system", "shared"]
+KernelState = Literal["idle", "running", "yielding", "queued", "parked"]
+
+
+class GpuProcess(Struct, frozen=True):
+    pid: int
+    user: str | None
+    name: str | None
+    memory_used: int | None
+
+    @property
+    def is_mps_server(self) -> bool:
+        return (self.name or "").startswith("nvidia-cuda-mps")
+
+
+class GpuStatus(Struct, frozen=True):
+    index: int
+    uuid: str
+    name: str
+    memory_total: int | None = None
+    memory_used: int | None = None
+    memory_free: int | None = None
+    """Less than total minus used: the driver reserves some."""
+    utilization: int | None = None
+    outsiders: tuple[GpuProcess, ...] = ()
+    """The processes on this card that gpushare does not schedule."""
+    exclusive: bool | None = None
+    """Whether its compute mode admits only one process, or one MPS server."""
+    is_mig: bool | None = None
+    power_watts: float | None = None
+    power_limit_watts: float | None = None
+    temperature: int | None = None
+    sm_activity: int | None = None
+    tensor_activity: int | None = None
+    dram_activity: int | None = None
+    draining: bool = False
+
+
+class KernelStatus(Struct, frozen=True):
+    id: str
+    pid: int
+    user: str
+    notebook: str | None
+    gpus: tuple[int, ...]
+    priority: Priority
+    state: KernelState
+    memory_used: int | None
+    memory_parked: int
+    utilization: int | None
+    gated: bool
+    long_running: bool
+    pids: tuple[int, ...]
+    gpu_seconds: float | None
+    yielded_seconds: float | None
+    launches: int | None
+    mps_pipe: str | None = None
+    compute_percent: float | None = None
+    jupyter_kernel: str | None = None
+    """Jupyter's own ID of the kernel."""
+    memory_by_gpu: dict[int, int | None] = {}
+    memory_cap: int | None = None
+    """On each GPU."""
+    idle_seconds: float | None = None
+    stays_resident: str | None = None
+    """Why it is not parked unasked."""
+    observed: bool = False
+    decision: str | None = None
+    """Why it last yielded to another kernel, or ran beside it."""
+
+
+class QueueEntry(Struct, frozen=True):
+    kernel: str
+    position: int
+    reason: str
+    priority: Priority
+    waited_seconds: float
+    expected_seconds: float | None = None
+    """Until it starts, by what history knows."""
+
+
+class BrokerStatus(Struct, frozen=True):
+    pid: int
+    version: str
+    kind: BrokerKind = "personal"
+
+
+class Status(Struct, frozen=True):
+    gpus: tuple[GpuStatus, ...]
+    kernels: tuple[KernelStatus, ...] = ()
+    queue: tuple[QueueEntry, ...] = ()
+    broker: BrokerStatus | None = None
+    problems: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Small values as users write and read them."""

@@ -1,0 +1,1 @@
+"""MPS: its pipes, its control program, and trying a client."""

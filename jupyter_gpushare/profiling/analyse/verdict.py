@@ -1,0 +1,193 @@
+"""What bounds a workload, from measurements alone.
+
+Under time-slicing every busy neighbour slows a cell about equally, whatever it loads. So slowdowns decide
+only under MPS, and the rules go by what the cell does alone. The first that applies gives the verdict.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+
+from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
+from jupyter_gpushare.profiling.records import Evidence, Sharing
+from jupyter_gpushare.profiling.report.units import format_rate, format_seconds
+
+Bound = Literal["compute", "bandwidth", "launch", "transfer", "unknown"]
+
+MOST_OF_THE_TIME = 0.5
+# The gate counts a fill as a copy, which takes twice as long.
+MOSTLY_DEVICE_COPIES = 0.75
+# The yardstick's source fits in the CPU's cache, and a large array is read more slowly.
+MOSTLY_PAGEABLE_COPIES = 0.3
+BUSY_PERCENT, IDLE_PERCENT = 60, 35
+MEMORY_BOUND_PERCENT, MEMORY_LIGHT_PERCENT = 65, 45
+TENSOR_BOUND_PERCENT = 50
+FEWEST_CALLS = 20
+# A framework takes up to this long over a launch on a slow host.
+SLOWEST_LAUNCH_SECONDS = 250e-6
+# A launch that gets this long, or so many times a bare one, has no time to load anything.
+TINY_LAUNCH_SECONDS, BARE_LAUNCHES = 10e-6, 3
+UNHARMED = 1.3
+CONTRAST = 1.25
+
+
+class Verdict(Struct, frozen=True):
+    bound: Bound
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{'unknown' if self.bound == 'unknown' else f'{self.bound}-bound'}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class _Case:
+    evidence: Evidence
+    yardsticks: Yardsticks | None
+    sharing: Sharing
+    slowdowns: Mapping[str, float]
+
+
+def judge(
+    evidence: Evidence, yardsticks: Yardsticks | None, sharing: Sharing, slowdowns: Mapping[str, float]
+) -> Verdict:
+    """`slowdowns` are the undisturbed ones, by the stressor's name."""
+    if evidence.disturbance:
+        return Verdict("unknown", f"the card's readings were disturbed, as {evidence.disturbance}")
+    case = _Case(evidence, yardsticks, sharing, slowdowns)
+    return next((verdict for rule in _RULES if (verdict := rule(case))), None) or _undecided(case)
+
+
+def memory_percent(evidence: Evidence) -> float | None:
+    """How busy the card's memory was. Some cards report 0 whatever happens, so 0 needs a witness."""
+    activity = evidence.activity
+    if activity.dram_activity is not None:
+        return activity.dram_activity
+    return activity.memory_utilization if activity.memory_utilization or evidence.memory_gauge_moves else None
+
+
+def _host_copies(case: _Case) -> Verdict | None:
+    evidence, activity = case.evidence, case.evidence.activity
+    rate = max((evidence.host_copy_bytes or 0) / evidence.seconds, activity.pcie_bytes_per_second or 0)
+    if case.yardsticks is None:
+        return None
+    if_pinned = rate / case.yardsticks.pinned_bytes_per_second
+    if_pageable = rate / case.yardsticks.pageable_bytes_per_second
+    moved = f"it moves {format_rate(rate, 'B')} between host and GPU"
+    if if_pinned >= max(MOST_OF_THE_TIME, min((activity.sm_activity or 0) / 100, MOSTLY_DEVICE_COPIES)):
+        best = format_rate(case.yardsticks.pinned_bytes_per_second, "B")
+        return Verdict("transfer", f"{moved}, and the bus carries {best}")
+    if if_pageable < MOSTLY_PAGEABLE_COPIES or (activity.sm_activity or 0) >= IDLE_PERCENT:
+        return None
+    is_unharmed = case.sharing == "time-slicing" and case.slowdowns.get("compute", UNHARMED) < UNHARMED
+    is_idle = activity.utilization is not None and activity.utilization < IDLE_PERCENT
+    if activity.sm_activity is not None or is_idle or is_unharmed:
+        best = format_rate(case.yardsticks.pageable_bytes_per_second, "B")
+        return Verdict("transfer", f"{moved}, pageable memory allows {best}, and the SMs have little to do")
+    return Verdict("unknown", f"{moved}, which may be most of its time if that memory is not pinned")
+
+
+def _host_work(case: _Case) -> Verdict | None:
+    gpu_seconds = case.evidence.gpu_seconds
+    if gpu_seconds is None or (share := gpu_seconds / case.evidence.seconds) >= MOST_OF_THE_TIME:
+        return None
+    return Verdict("unknown", f"it has GPU work for at most {share:.0%} of its time; the rest is CPU or I/O")
+
+
+def _saturated_unit(case: _Case) -> Verdict | None:
+    memory, tensor = memory_percent(case.evidence), case.evidence.activity.tensor_activity or 0
+    if tensor >= max(TENSOR_BOUND_PERCENT, memory or 0):
+        return Verdict("compute", f"the tensor cores were busy {tensor:.0f}% of the time")
+    if memory is not None and memory >= MEMORY_BOUND_PERCENT:
+        return Verdict("bandwidth", f"the GPU's memory was busy {memory:.0f}% of the time")
+    return None
+
+
+def _device_copies(case: _Case) -> Verdict | None:
+    rate = (case.evidence.device_copy_bytes or 0) / case.evidence.seconds
+    if case.yardsticks is None or rate < MOSTLY_DEVICE_COPIES * case.yardsticks.device_bytes_per_second:
+        return None
+    best = format_rate(case.yardsticks.device_bytes_per_second, "B")
+    return Verdict("bandwidth", f"it copies {format_rate(rate, 'B')} on the GPU, whose memory allows {best}")
+
+
+def _launches(case: _Case) -> Verdict | None:
+    evidence, activity = case.evidence, case.evidence.activity
+    waits = round(evidence.waits or 0)
+    if not evidence.launches or evidence.launches + waits < FEWEST_CALLS:
+        return None
+    gap = evidence.seconds / (evidence.launches + waits)
+    calls = f"{evidence.launches:,.0f} launches" + (f" and {waits:,} waits for the GPU" if waits > 1 else "")
+    pace = f"it makes {calls}, one every {format_seconds(gap)}"
+    if gap <= SLOWEST_LAUNCH_SECONDS:
+        if activity.utilization is not None and activity.utilization < BUSY_PERCENT:
+            return Verdict(
+                "launch", f"{pace}, and the GPU idles {100 - activity.utilization:.0f}% of the time"
+            )
+        if activity.sm_activity is not None and activity.sm_activity < IDLE_PERCENT:
+            return Verdict(
+                "launch", f"{pace}, and the SMs idle {100 - activity.sm_activity:.0f}% of the time"
+            )
+    bare = case.yardsticks.launch_seconds if case.yardsticks else 0
+    is_tiny = gap <= max(TINY_LAUNCH_SECONDS, BARE_LAUNCHES * bare)
+    return Verdict("launch", pace) if is_tiny and (activity.sm_activity or 0) < BUSY_PERCENT else None
+
+
+def _busy_card(case: _Case) -> Verdict | None:
+    activity, memory = case.evidence.activity, memory_percent(case.evidence)
+    busy = activity.utilization if activity.sm_activity is None else activity.sm_activity
+    if busy is None or busy < BUSY_PERCENT or memory is None or _may_be_copying(case):
+        return None
+    both = f"the GPU was busy {busy:.0f}% of the time, and its memory {memory:.0f}%"
+    while_busy = 100 * memory / busy
+    if while_busy >= MEMORY_BOUND_PERCENT:
+        return Verdict("bandwidth", both)
+    return Verdict("compute", both) if while_busy <= MEMORY_LIGHT_PERCENT else None
+
+
+def _may_be_copying(case: _Case) -> bool:
+    """Utilisation can count copies as work, and then nothing tells them from arithmetic."""
+    evidence, activity = case.evidence, case.evidence.activity
+    is_counted = evidence.host_copy_bytes is not None or activity.pcie_bytes_per_second is not None
+    return activity.sm_activity is None and not (is_counted and case.yardsticks)
+
+
+def _contrast_under_mps(case: _Case) -> Verdict | None:
+    compute, bandwidth = case.slowdowns.get("compute"), case.slowdowns.get("bandwidth")
+    if case.sharing != "mps" or compute is None or bandwidth is None:
+        return None
+    if max(compute, bandwidth) < max(UNHARMED, CONTRAST * min(compute, bandwidth)):
+        return None
+    both = f"under MPS, arithmetic slows it {compute:.1f} times and memory traffic {bandwidth:.1f} times"
+    return Verdict("compute" if compute > bandwidth else "bandwidth", both)
+
+
+def _undecided(case: _Case) -> Verdict:
+    activity, memory = case.evidence.activity, memory_percent(case.evidence)
+    if activity.utilization is None and activity.sm_activity is None:
+        reason = "this card does not report how busy it is"
+    elif activity.utilization is not None and activity.utilization < BUSY_PERCENT:
+        reason = f"the GPU was busy only {activity.utilization:.0f}% of the time, and nothing on it saturated"
+    elif activity.sm_activity is not None and activity.sm_activity < BUSY_PERCENT:
+        reason = f"its launches kept only {activity.sm_activity:.0f}% of the SMs busy"
+    elif _may_be_copying(case):
+        reason = "it keeps the GPU busy, but its copies to and from the host could not be measured"
+    elif memory is None:
+        reason = (
+            "it keeps the GPU busy, but with no reading of memory activity, compute and bandwidth look alike"
+        )
+    else:
+        reason = f"it is a mixture: the GPU's memory was busy {memory:.0f}% of the time"
+    return Verdict("unknown", reason)
+
+
+_RULES: tuple[Callable[[_Case], Verdict | None], ...] = (
+    _host_work,
+    _host_copies,
+    _saturated_unit,
+    _device_copies,
+    _launches,
+    _busy_card,
+    _contrast_under_mps,
+)

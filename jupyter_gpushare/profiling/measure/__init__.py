@@ -1,0 +1,1 @@
+"""Runs workloads alone and beside neighbours, and records their times."""

@@ -1,0 +1,142 @@
+"""The three kinds of neighbour: a stressor, a registered cell, and one of the user's running kernels."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from jupyter_gpushare.binding.status import read_status
+from jupyter_gpushare.client.session import Session
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.status.snapshot import KernelStatus
+from jupyter_gpushare.model.values.text import printable, user_name
+from jupyter_gpushare.profiling.choices import STRESSORS
+from jupyter_gpushare.profiling.measure import orders
+from jupyter_gpushare.profiling.measure.remote import Remote, Unmeasurable
+from jupyter_gpushare.profiling.records import Participant
+
+# For a released kernel to fill the driver's queue, from when on its launches keep pace with the GPU.
+SETTLE_SECONDS = 0.2
+POLL_SECONDS = 0.05
+PATIENT_POLLS = 60
+# Unscheduled, it may have queued a thousand launches.
+DRAINING_POLLS = 1200
+
+
+@dataclass(frozen=True)
+class Choice:
+    participant: Participant
+    code: str | None = None
+    kernel: str | None = None
+
+
+class Neighbour(Protocol):
+    name: str
+    companions: tuple[str, ...]
+
+    def start(self, lead: float) -> str:
+        """Return the unit of its work, once it has run by itself for `lead` seconds."""
+
+    def stop(self) -> list[orders.Mark]:
+        """Return once it has left the GPU."""
+
+
+class WorkerNeighbour:
+    companions: tuple[str, ...] = ()
+
+    def __init__(self, name: str, remote: Remote) -> None:
+        self.name, self._remote = name, remote
+
+    def start(self, lead: float) -> str:
+        return self._remote.ask(orders.Loop(self.name, lead), orders.Looping).unit
+
+    def stop(self) -> list[orders.Mark]:
+        return self._remote.ask(orders.Stop(), orders.Stopped).marks
+
+
+class KernelNeighbour:
+    """The broker pauses it except while it is a companion. Its launches stand for its progress."""
+
+    def __init__(self, name: str, kernel: str, session: Session, gpu: int) -> None:
+        self.name, self._kernel, self._session, self._gpu = name, kernel, session, gpu
+        self.companions: tuple[str, ...] = (kernel,)
+        self._marks: list[orders.Mark] = []
+
+    def start(self, lead: float) -> str:
+        if self._gpu not in self._row().gpus:
+            raise Unmeasurable(f"it does not use GPU {self._gpu}")
+        self._session.set_companions(self.companions)
+        time.sleep(SETTLE_SECONDS)
+        self._marks = [self._mark()]
+        time.sleep(lead)
+        for _ in range(PATIENT_POLLS):
+            self._marks[1:] = [self._mark()]
+            if self._marks[1][1] > self._marks[0][1]:
+                return "launches"
+            if self._row().state in ("idle", "parked", "queued"):
+                break
+            time.sleep(POLL_SECONDS)
+        self._session.set_companions(())
+        raise Unmeasurable("it is giving the GPU no work; start its cell first")
+
+    def stop(self) -> list[orders.Mark]:
+        try:
+            self._marks.append(self._mark())
+        finally:
+            self._session.set_companions(())
+        before = None
+        for _ in range(DRAINING_POLLS):
+            time.sleep(POLL_SECONDS)
+            before, earlier = self._row().gpu_seconds, before
+            if before == earlier:
+                break
+        return self._marks
+
+    def _mark(self) -> orders.Mark:
+        launches = self._row().launches or 0
+        return time.monotonic(), launches
+
+    def _row(self) -> KernelStatus:
+        for row in read_status().kernels:
+            if row.id == self._kernel:
+                return row
+        raise Unmeasurable("it has left")
+
+
+def choose(names: Sequence[str], registered: Mapping[str, str], own_kernel: str | None) -> list[Choice]:
+    chosen = [_choose(name, registered, own_kernel) for name in names]
+    return list({choice.kernel or choice.participant.name: choice for choice in chosen}.values())
+
+
+def _choose(name: str, registered: Mapping[str, str], own_kernel: str | None) -> Choice:
+    word = name.lower()
+    if word in STRESSORS:
+        return Choice(Participant(word, "stressor"))
+    if word in registered:
+        return Choice(Participant(word, "cell"), code=registered[word])
+    named = [row for row in read_status().kernels if word in _names_of(row)]
+    users_own = [row for row in named if row.user == user_name(os.geteuid())]
+    others = [row for row in users_own if row.id != own_kernel]
+    if not named:
+        raise UsageError(
+            f"{name!r} is no neighbour. Use {', '.join([*STRESSORS, *registered])},\n"
+            "or the ID or notebook of a kernel of yours, as `%gpushare status` lists them."
+        )
+    if not users_own:
+        raise UsageError(f"{name!r} is a kernel of {named[0].user}. Profile only beside your own.")
+    if not others:
+        raise UsageError(f"{name!r} is this kernel. To run its code beside itself, use --register.")
+    if len(others) > 1:
+        raise UsageError(f"{name!r} fits several kernels. Use one ID: {', '.join(row.id for row in others)}.")
+    if not others[0].gated:
+        raise UsageError(f"{name!r} has no gate, so it cannot be paused. Restart it, and attach first.")
+    if others[0].observed:
+        raise UsageError(f"{name!r} is only observed, so it cannot be paused. Attach it without --observe.")
+    return Choice(Participant(printable(name), "kernel"), kernel=others[0].id)
+
+
+def _names_of(row: KernelStatus) -> set[str]:
+    path = (row.notebook or "").lower()
+    file = os.path.basename(path)
+    return {row.id.lower(), path, file, file.removesuffix(".ipynb")}

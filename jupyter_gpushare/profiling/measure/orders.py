@@ -1,0 +1,56 @@
+"""What a kernel and its workers say to each other. Each order has one reply."""
+
+from msgspec import Struct
+
+from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
+from jupyter_gpushare.profiling.records import Run
+
+Mark = tuple[float, float]
+"""A time on the monotonic clock, and the work done by then."""
+
+
+class Prepare(Struct, frozen=True, tag=True):
+    code: str | None
+    """None for the stressors."""
+    import_path: tuple[str, ...]
+
+
+class Loop(Struct, frozen=True, tag=True):
+    """Answered once the work has run for `lead` seconds. It goes on until the next order."""
+
+    name: str
+    lead: float
+
+
+class Stop(Struct, frozen=True, tag=True):
+    pass
+
+
+class Time(Struct, frozen=True, tag=True):
+    seconds: float
+    fewest: int
+
+
+class Ready(Struct, frozen=True, tag=True):
+    uses_mps: bool | None
+    yardsticks: Yardsticks | None
+
+
+class Looping(Struct, frozen=True, tag=True):
+    unit: str
+
+
+class Stopped(Struct, frozen=True, tag=True):
+    marks: list[Mark]
+
+
+class Timed(Struct, frozen=True, tag=True):
+    runs: list[Run]
+
+
+class Failed(Struct, frozen=True, tag=True):
+    reason: str
+
+
+Order = Prepare | Loop | Stop | Time
+Reply = Ready | Looping | Stopped | Timed | Failed

@@ -1,0 +1,45 @@
+"""Times runs of a function until their GPU work has ended, and reads rates off a neighbour's marks."""
+
+import bisect
+import time
+from collections.abc import Callable, Sequence
+
+from jupyter_gpushare.model.values.text import printable
+from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu
+from jupyter_gpushare.profiling.measure.orders import Mark
+from jupyter_gpushare.profiling.records import Run
+
+REPORT_SECONDS = 0.05
+"""Ample for a gate's counts to catch up, which they do every 2 ms."""
+_LONGEST_MESSAGE = 200
+
+
+def time_runs(work: Callable[[], object], seconds: float, fewest: int) -> list[Run]:
+    runs: list[Run] = []
+    end = time.monotonic() + seconds
+    while len(runs) < fewest or time.monotonic() < end:
+        began = time.monotonic()
+        work()
+        wait_for_gpu()
+        runs.append(Run(began, time.monotonic() - began))
+    return runs
+
+
+def rate(marks: Sequence[Mark], start: float, end: float) -> float | None:
+    """Work a second, over as much of that time as the marks cover."""
+    if not marks:
+        return None
+    start, end = max(start, marks[0][0]), min(end, marks[-1][0])
+    return (_done_by(marks, end) - _done_by(marks, start)) / (end - start) if end > start else None
+
+
+def describe(error: BaseException) -> str:
+    """As one short line."""
+    text = printable(str(error).strip().partition("\n")[0][:_LONGEST_MESSAGE].rstrip("."))
+    return f"{type(error).__name__} ({text})" if text else type(error).__name__
+
+
+def _done_by(marks: Sequence[Mark], moment: float) -> float:
+    following = max(bisect.bisect_left(marks, moment, key=lambda mark: mark[0]), 1)
+    (earlier, before), (later, after) = marks[following - 1], marks[following]
+    return before + (after - before) * (moment - earlier) / (later - earlier)

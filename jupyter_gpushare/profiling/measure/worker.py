@@ -1,0 +1,184 @@
+"""The process in which the stressors, or one registered cell, run.
+
+However it is told to go, by a signal, the end of its connection or its kernel's death, it waits for its GPU
+work first: an MPS client that dies with work outstanding can hang the others.
+"""
+
+import ast
+import contextlib
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from typing import Any
+
+import msgspec
+
+from jupyter_gpushare.gate.loader import load_gate
+from jupyter_gpushare.model.errors import GpushareError
+from jupyter_gpushare.nvidia import driver
+from jupyter_gpushare.nvidia.calls import CallFailed
+from jupyter_gpushare.nvidia.loads import stressors
+from jupyter_gpushare.nvidia.loads.card import Card
+from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu
+from jupyter_gpushare.profiling.measure import orders
+from jupyter_gpushare.profiling.measure.timing import REPORT_SECONDS, describe, time_runs
+
+ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+POLL_SECONDS = 0.1
+# A wait after every step would hand the GPU over early, as the user's own loop does not.
+STEPS_SECONDS = 0.05
+WARM_UP_STEPS = 3
+EXIT_SECONDS = 5
+_OUT_OF_MEMORY = 2
+
+
+class _Unfit(Exception):
+    """Its text says why."""
+
+
+class _Stressors:
+    def __init__(self) -> None:
+        self._card = Card()
+        self._loads: dict[str, stressors.Load] = {}
+        self.yardsticks: stressors.Yardsticks | None = None
+        try:
+            self.yardsticks = stressors.measure_yardsticks(self._card)
+        except CallFailed as failure:
+            # The compute and launch stressors need no memory.
+            if failure.code != _OUT_OF_MEMORY:
+                raise
+
+    def batches(self, name: str) -> tuple[Iterator[float], str]:
+        if name not in self._loads:
+            self._loads[name] = stressors.make_load(self._card, name)
+        return stressors.batches(self._card, self._loads[name]), self._loads[name].unit
+
+
+class _Cell:
+    yardsticks = None
+
+    def __init__(self, code: str) -> None:
+        *setup, last = ast.parse(code).body
+        self._names: dict[str, Any] = {"__name__": "__main__"}
+        self._step = compile(ast.Module([last], []), "<workload>", "exec")
+        exec(compile(ast.Module(setup, []), "<workload>", "exec"), self._names)
+        before = _launches()
+        quickest = min(run.seconds for run in time_runs(self.step, 0, WARM_UP_STEPS))
+        self._steps = max(int(STEPS_SECONDS / quickest), 1)
+        if driver.started_devices() is None or (before is not None and _launches() == before):
+            raise _Unfit("its last statement gives the GPU no work")
+
+    def step(self) -> None:
+        exec(self._step, self._names)
+
+    def batches(self, _name: str) -> tuple[Iterator[float], str]:
+        return self._repeat(), "steps"
+
+    def _repeat(self) -> Iterator[float]:
+        while True:
+            for _ in range(self._steps):
+                self.step()
+            wait_for_gpu()
+            yield self._steps
+
+
+class _Worker:
+    def __init__(self, connection: Connection, kernel: int) -> None:
+        self._connection, self._kernel = connection, kernel
+        self._orders: queue.SimpleQueue[orders.Order | None] = queue.SimpleQueue()
+        self._work: _Stressors | _Cell | None = None
+        self._is_leaving = False
+
+    def serve(self) -> None:
+        try:
+            for ending in ENDINGS:
+                signal.signal(ending, self._leave)
+            threading.Thread(target=self._listen, daemon=True).start()
+            while order := self._orders.get():
+                # A loop's last reply answers the order to stop it, be that its marks or its failure.
+                if not isinstance(order, orders.Stop):
+                    self._reply(self._outcome(order))
+            self._is_leaving = True
+        except (KeyboardInterrupt, OSError):
+            self._is_leaving = True
+        wait_for_gpu()
+        signal.alarm(EXIT_SECONDS)  # In case a cell's threads would keep the process alive.
+
+    def _outcome(self, order: orders.Order) -> orders.Reply:
+        try:
+            return self._obey(order)
+        except (CallFailed, _Unfit) as failure:
+            reason = str(failure)
+        except (Exception, SystemExit) as error:
+            reason = f"it raised {describe(error)}"
+        wait_for_gpu()
+        return orders.Failed(reason)
+
+    def _obey(self, order: orders.Order) -> orders.Reply:
+        if isinstance(order, orders.Prepare):
+            sys.path[:] = order.import_path
+            self._work = _Stressors() if order.code is None else _Cell(order.code)
+            return orders.Ready(driver.is_mps_client(), self._work.yardsticks)
+        if isinstance(order, orders.Loop):
+            return self._loop(order)
+        assert isinstance(order, orders.Time)
+        assert isinstance(self._work, _Cell)
+        return orders.Timed(time_runs(self._work.step, order.seconds, order.fewest))
+
+    def _loop(self, order: orders.Loop) -> orders.Reply:
+        assert self._work is not None
+        batches, unit = self._work.batches(order.name)
+        marks: list[orders.Mark] = []
+        done, has_led = 0.0, False
+        for amount in batches:
+            done += amount
+            marks.append((time.monotonic(), done))
+            if not has_led and marks[-1][0] - marks[0][0] >= order.lead:
+                has_led = True
+                self._reply(orders.Looping(unit))
+            if self._is_leaving:
+                raise KeyboardInterrupt  # The cell swallowed the first.
+            if not self._orders.empty():
+                break
+        wait_for_gpu()
+        return orders.Stopped(marks)
+
+    def _reply(self, reply: orders.Reply) -> None:
+        if self._is_leaving:
+            raise KeyboardInterrupt
+        self._connection.send_bytes(msgspec.json.encode(reply))
+
+    def _listen(self) -> None:
+        # A process forked from the kernel keeps the connection open, so the parent is watched too.
+        with contextlib.suppress(EOFError, OSError):
+            while os.getppid() == self._kernel:
+                if self._connection.poll(POLL_SECONDS):
+                    self._orders.put(msgspec.json.decode(self._connection.recv_bytes(), type=orders.Order))
+        self._orders.put(None)  # For a cell that has turned the signal off.
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+    def _leave(self, *_: object) -> None:
+        if not self._is_leaving:
+            self._is_leaving = True
+            raise KeyboardInterrupt
+
+
+def _launches() -> int | None:
+    """None if no gate counts them."""
+    with contextlib.suppress(GpushareError):
+        if (gate := load_gate()).join():
+            time.sleep(REPORT_SECONDS)
+            return gate.counters().launches
+    return None
+
+
+def main() -> None:
+    descriptor, kernel = map(int, sys.argv[1:])
+    del sys.argv[1:]
+    os.set_inheritable(descriptor, False)
+    _Worker(Connection(descriptor), kernel).serve()

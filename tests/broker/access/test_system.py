@@ -1,0 +1,169 @@
+"""The system broker, with one Unix user. tests/hub has several."""
+
+import json
+import os
+
+import pytest
+
+from jupyter_gpushare.broker.access.privacy import Screens
+from jupyter_gpushare.client.calls import call
+from jupyter_gpushare.client.discovery import find_broker, stop_broker
+from jupyter_gpushare.model.config.policy import Terms, parse_policy
+from jupyter_gpushare.model.errors import BrokerError
+from jupyter_gpushare.model.host.paths import SYSTEM_VARIABLE
+from jupyter_gpushare.model.protocol import messages as wire
+from jupyter_gpushare.model.status import snapshot
+from tests.kernel.frontend import loaded_kernel, refusal
+from tests.site import GPUSHARE, START_CUDA, eventually
+
+
+def set_policy(site, **default):
+    settings = {"GpuShare": {"policy": {"default": default}}}
+    (site.config / "jupyter_gpushare_config.json").write_text(json.dumps(settings))
+
+
+def start_broker(site):
+    site.start([*GPUSHARE, "broker", "--system"])
+    eventually(site.status)
+
+
+@pytest.fixture
+def site(make_site):
+    """Its `status` is the system broker's."""
+    site = make_site(gpus=2)
+    site.personal, site.runtime = site.runtime, site.folder / "system"
+    site.env[SYSTEM_VARIABLE] = str(site.runtime)
+    yield site
+    stop_broker(site.personal)
+
+
+def test_kernels_prefer_it_and_are_held_to_a_policy_that_is_reloaded(site):
+    set_policy(site, memory="25%", gpus=[1], detach=False)
+    start_broker(site)
+    kernel = loaded_kernel(site)
+    for option, named in [
+        ("--priority high", "highest_priority"),
+        ("--memory 50%", "25%"),
+        ("--gpu 0", "gpus"),
+    ]:
+        assert named in refusal(kernel, f"%gpushare attach {option}")
+    assert "may hold 4.0 GiB" in kernel.run("%gpushare attach").stream
+    assert kernel.wait(kernel.submit(f"{START_CUDA}\ngpu.allocate(5 << 30)")).error_name == "DriverError"
+    assert (site.row(kernel)["gpus"], find_broker(site.personal)) == ([1], None)
+    for line in ("%gpushare priority high", "%%gpushare --priority high\npass"):
+        assert "highest_priority" in refusal(kernel, line)
+    assert "(detach)" in refusal(kernel, "%gpushare detach")
+
+    set_policy(site, highest_priority="low")
+    eventually(lambda: site.row(kernel)["priority"] == "low")
+    set_policy(site, highest_priority="high", wieght=2)
+    [problem] = eventually(lambda: site.status()["problems"])
+    assert "policy.default.wieght is unknown. Did you mean weight?" in problem
+    assert "at most low" in refusal(kernel, "%gpushare priority normal")
+
+
+def test_a_kernel_keeps_to_its_broker_and_a_drain_outlasts_a_restart(site):
+    start_broker(site)
+    script = site.script("while True: gpu.spin(0.01)", "--gpu", "0")
+    site.await_state(script, "running")
+    call(find_broker(site.runtime), wire.Drain(0), wire.Done)
+    stop_broker(site.runtime)
+    assert "is not running, so this kernel uses a personal one" in site.command("run", "--", "true").stderr
+    start_broker(site)
+    site.await_state(script, "running")
+    assert "being drained" in site.command("run", "--gpu", "0", "--", "true").stderr
+    [logged] = call(find_broker(site.runtime), wire.GetActions(), wire.ActionsReply).actions
+    assert (logged.action, logged.target) == ("drain", "GPU 0")
+
+
+def test_knowing_a_kernels_id_is_not_enough_to_speak_for_it(site):
+    start_broker(site)
+    info = wire.KernelInfo(wire.id_from("secret"), (), "normal", True, secret="a guess")
+    for request in (wire.Attach(info), wire.Join(info), wire.Declare(info, False, None)):
+        with pytest.raises(BrokerError, match="is not yours"):
+            call(find_broker(site.runtime), request, wire.Attached)
+    assert site.status()["kernels"] == []
+
+
+def test_an_own_mps_daemon_is_still_stopped_after_its_last_client(site):
+    start_broker(site)
+    assert site.command("run", "--mps", "--", "true").returncode == 0
+    eventually(lambda: "healthy" not in site.command("mps", "list").stdout)
+
+
+def test_a_folder_that_anyone_can_write_to_is_refused(site):
+    site.runtime.mkdir()
+    site.runtime.chmod(0o777)
+    assert "chmod 755" in site.command("broker", "--system").stderr
+
+
+def test_a_kernel_on_standby_is_placed_afresh_until_cuda_starts(site):
+    start_broker(site)
+    [kernel] = site.kernels("--standby", cuda=False)
+    hog = site.script("gpu.allocate(8 << 30)\ninput()", "--gpu", "0")
+    eventually(lambda: site.row(hog).get("memory_used"))
+    eventually(lambda: kernel.evaluate("os.environ['CUDA_VISIBLE_DEVICES']") == "1")
+    assert kernel.evaluate(f"{START_CUDA}\ngpu.uuid") == site.status()["gpus"][1]["uuid"]
+
+
+def test_a_kernel_on_standby_gets_no_context_over_the_limit(site):
+    set_policy(site, kernels=1)
+    start_broker(site)
+    first, second = site.kernels("--standby", "--standby", cuda=False)
+    first.run(START_CUDA)
+    eventually(lambda: site.row(second)["decision"])
+    failed = second.wait(second.submit(START_CUDA))
+    assert (failed.error_name, "(kernels)" in failed.stream) == ("DriverError", True)
+    first.close()
+    eventually(lambda: not site.row(second)["decision"])
+    second.run(START_CUDA)
+
+
+def test_joining_needs_a_user_who_hosts(site):
+    before = os.listdir(site.config)
+    assert "not a user" in site.command("join", "no such user").stderr
+    assert "hosts no broker" in site.command("join", "nobody").stderr
+    assert os.listdir(site.config) == before
+
+
+def test_a_users_entry_goes_before_the_first_group_and_the_default():
+    groups = {"staff": {"weight": 2, "kernels": None}, "class": {"weight": 3, "observe": False}}
+    policy = parse_policy({"Default": {"kernels": 1}, "groups": groups, "users": {"one": {"weight": 4}}})
+    assert policy.terms(Terms(), "two", ["class", "staff"]) == Terms(weight=2, observe=False)
+    assert policy.terms(Terms(), "one", ["class"]) == Terms(weight=4, observe=False, kernels=1)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("gpus", "first"),
+        ("memory", 8),
+        ("kernels", -1),
+        ("weight", float("nan")),
+        ("longest_exclusive", 60),
+        ("detach", "no"),
+        ("highest_priority", None),
+    ],
+)
+def test_a_bad_value_names_its_setting(key, value):
+    with pytest.raises(ValueError, match=rf"policy\.groups\.staff\.{key}: "):
+        parse_policy({"groups": {"staff": {key: value}}})
+
+
+def test_others_see_usage_but_no_notebook_or_command():
+    row = snapshot.KernelStatus(
+        *("k", 1, "one", "thesis.ipynb", (0,), "low", "queued", 5, 0, 7, True, False, (1,), 0, 0, 0),
+        mps_pipe="/home/one/thesis",
+        jupyter_kernel="thesis",
+        decision="It yields to thesis.ipynb",
+    )
+    gpu = snapshot.GpuStatus(0, "A", "card", outsiders=(snapshot.GpuProcess(2, "one", "thesis", 9),))
+    status = snapshot.Status((gpu,), (row,), (snapshot.QueueEntry("k", 1, "behind thesis.ipynb", "low", 0),))
+    screens = Screens(status)
+    assert screens.seen_by("one") == screens.seen_by(None) == status
+    assert "thesis" not in repr(seen := screens.seen_by("two"))
+    assert (seen.kernels[0].user, seen.kernels[0].utilization, seen.gpus[0].outsiders[0].memory_used) == (
+        "one",
+        7,
+        9,
+    )

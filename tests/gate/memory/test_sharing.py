@@ -1,0 +1,93 @@
+"""Memory that others know of must not move."""
+
+import subprocess
+
+import pytest
+
+from jupyter_gpushare.model.errors import BrokerError
+from tests.gate.memory.worker import Worker
+from tests.site import eventually
+
+GET_HANDLE = (
+    "handle = ctypes.create_string_buffer(64); gpu.call('cuIpcGetMemHandle', handle, c_uint64(place))"
+)
+OPEN_HANDLE = """
+class Handle(ctypes.Structure): _fields_ = [('raw', ctypes.c_ubyte * 64)]
+result = gpu.read(made('cuIpcOpenMemHandle_v2', Handle.from_buffer_copy(%r), 1), 4).decode()
+"""
+SHARE = f"{GET_HANDLE}; result = child({OPEN_HANDLE!r} % handle.raw).result"
+ALLOCATOR = """
+int allocate(int (*call)(void *, long), void *at, long size) { return call(at, size) + 1; }
+int ask(int (*call)(void *, long, long), void *out, long what, long at) { return call(out, what, at) + 1; }
+"""
+
+
+def library(site, name):
+    path = site.work / name
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-o", path], input=ALLOCATOR, text=True, check=True)
+    return f"ctypes.CDLL({str(path)!r})"
+
+
+def test_sharing_works_under_no_park(site):
+    worker = Worker(site, "--no-park")
+    assert worker.run(f"place = allocate(4); gpu.write(place, b'ours'); {SHARE}") == "ours"
+    assert "--no-park" in worker.row()["stays_resident"]
+
+
+def test_otherwise_the_failure_names_the_option(site):
+    [kernel] = site.kernels("")
+    kernel.run("import ctypes\nfrom ctypes import c_uint64\nplace = gpu.allocate(4 << 20)")
+    failed = kernel.wait(kernel.submit(GET_HANDLE))
+    assert (failed.error_name, "--no-park" in failed.stream) == ("DriverError", True)
+
+
+def test_exported_memory_stays_and_the_rest_moves_only_on_request(make_site):
+    site = make_site(settings={"idle_parking_seconds": 2})
+    worker = Worker(site)
+    worker.run("""
+        handle = create(4)
+        shared = Data(4, map_handles([handle], 4))
+        gpu.call('cuMemExportToShareableHandle', byref(c_int()), handle, 1, c_uint64())
+    """)
+    worker.hold(8)
+    witness = Worker(site).hold(2)
+    eventually(witness.parked)
+    assert (worker.parked(), "shares GPU memory" in worker.row()["stays_resident"]) == (0, True)
+    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+    assert worker.evaluate("data.is_intact() and shared.is_intact()") is True
+
+
+def test_memory_meant_for_a_network_card_stays_though_the_driver_objects(site):
+    worker = Worker(site).hold(4)
+    marking = "gpu.call('cuPointerSetAttribute', byref(c_int(1)), 6, c_uint64(data.address))"
+    assert worker.run(f"other = allocate(8); {marking}") == "error 801"
+    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+    assert "shares GPU memory" in worker.row()["stays_resident"]
+
+
+def test_nccl_gets_memory_that_it_can_share(site):
+    worker = Worker(site)
+    worker.run(f"nccl = {library(site, 'libnccl.so.2')}; allocate(4)")
+    assert worker.row()["stays_resident"] is None
+    worker.run("at = c_uint64(); nccl.allocate(gpu.cuda.cuMemAlloc_v2, byref(at), c_size_t(4 * MIB))")
+    assert worker.run(f"place = at.value; gpu.write(place, b'ring'); {SHARE}") == "ring"
+    assert worker.row()["stays_resident"] == "it uses NCCL"
+
+
+def test_nccl_takes_a_users_buffer_for_plain_memory_and_what_it_registers_stays(site):
+    worker = Worker(site).hold(4)
+    worker.run(f"nccl = {library(site, 'libnccl.so.2')}; other = allocate(8); at = c_uint64(data.address)")
+    suits_legacy_ipc = """
+        nccl.ask(gpu.cuda.cuPointerGetAttribute, byref(told := c_int()), c_size_t(10), at)
+        result = told.value, made('cuPointerGetAttribute', 10, at)
+    """
+    assert worker.run(suits_legacy_ipc) == (1, 0)
+    assert worker.evaluate("nccl.ask(gpu.cuda.cuMemGetAddressRange_v2, None, c_size_t(), at)") == 1
+    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+
+
+def test_a_known_way_round_the_gate_forbids_parking(site):
+    worker = Worker(site).hold(4)
+    worker.run(library(site, "libnvoptix.so.1"))
+    with pytest.raises(BrokerError, match="round the gate"):
+        worker.act("park")
