@@ -51,12 +51,12 @@ class Recorder:
         """How many there are on each GPU."""
         self._store, self._kernels = store, kernels
         self._kept = settings.history_cells, settings.usage_days
-        self._document: dict[Member, _Account] = {}
+        self._accounts: dict[Member, _Account] = {}
         self._expectations: Recent[tuple[str, str], Expectation] = Recent(MOST_EXPECTATIONS)
         self._cells: deque[tuple[str, CellRecord]] = deque(maxlen=MOST_UNWRITTEN)
         self._usage: dict[tuple[int, str], list[float]] = {}
         self._flushed_at = time.monotonic()
-        self._offer_order = RoundRobin(self._document, CHARGES_A_BEAT)
+        self._offer_order = RoundRobin(self._accounts, CHARGES_A_BEAT)
         store.submit(lambda database: tables.latest_cells(database, MOST_EXPECTATIONS), self._recall)
 
     def expectation(self, user: str, code: str | None) -> Expectation | None:
@@ -95,7 +95,7 @@ class Recorder:
     def forget(self, member: Member) -> None:
         self.settle(member, even_if_working=True)
         self._charge(member, time.monotonic())
-        del self._document[member]
+        del self._accounts[member]
 
     def flush(self) -> None:
         cells, usage = list(self._cells), self._usage
@@ -114,9 +114,9 @@ class Recorder:
             )
 
     def _account(self, member: Member) -> _Account:
-        if member not in self._document:
-            self._document[member] = _Account()
-        return self._document[member]
+        if member not in self._accounts:
+            self._accounts[member] = _Account()
+        return self._accounts[member]
 
     def _charge(self, member: Member, now: float) -> None:
         account, kernel, totals = self._account(member), self._kernels[member.id], member.last_totals

@@ -38,7 +38,7 @@ class Control:
         """End the client's GPU work. Only then is it safe for its process to die."""
         servers = [server for server, clients in self.clients_by_server().items() if client in clients]
         lines = [self._ask(f"terminate_client {server} {client}") for server in servers]
-        return bool(lines) and all(map(lines.parse_terminated, lines))
+        return bool(lines) and all(map(replies.parse_terminated, lines))
 
     def quit(self) -> None:
         self._ask("quit")
