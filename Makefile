@@ -2,7 +2,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE_SOURCES := build_native.py $(shell find jupyter_gpushare -name '*.[ch]')
+# The gate's layout.h is made from these.
+LAYOUT_SOURCES := $(addprefix jupyter_gpushare/,gate/layout.py gate/structs.py gate/header.py model/protocol/memory.py)
+NATIVE_SOURCES := build_native.py $(LAYOUT_SOURCES) $(shell find jupyter_gpushare -name '*.[ch]')
 # The install leaves the JavaScript to the targets that need it, so `make demo` needs no Node.js.
 INSTALL := JUPYTER_GPUSHARE_FRONTEND=skip $(BIN)/python -m pip install --quiet --editable
 # Each install compiles the C, so a run that needs the test tools makes only that one.

@@ -34,19 +34,28 @@ def compile_library(output: Path, soname: str, sources: Iterable[Path], extra: S
     partial.replace(output)
 
 
+def write_page_layout(folder: Path) -> None:
+    """Writes layout.h. Without site-packages, since pip builds where none of our dependencies are."""
+    with (folder / "layout.h").open("w") as header:
+        command = [sys.executable, "-ESBm", "jupyter_gpushare.gate.header"]
+        subprocess.run(command, cwd=PACKAGE.parent, stdout=header, check=True)
+
+
 def build_gate(extra: Sequence[str]) -> None:
     source, lib = PACKAGE / "gate/csrc", PACKAGE / "gate/lib"
-    sources = [*source.glob("*.c"), *source.glob("memory/*.c")]
+    sources = set(source.rglob("*.c")) - {source / "broker.c"}
+    extra = [*extra, "-iquote", str(source)]
     # The real driver is found at run time through a link of this name, which lies beside the gate's.
     driver = "libgpushare-driver.so"
     beside = ["-Wl,--no-as-needed", "-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN"]
     with tempfile.TemporaryDirectory() as folder:
         stand_in = Path(folder, driver)
         compile_library(stand_in, driver, [], [])
-        linking = [*extra, *beside, str(stand_in), "-ldl", "-Wl,-z,nodelete"]
+        write_page_layout(Path(folder))
+        linking = [*extra, "-iquote", folder, *beside, str(stand_in), "-ldl", "-Wl,-z,nodelete"]
         compile_library(lib / "gate.so", "libcuda.so.1", sources, linking)
     compile_library(lib / "alias.so", "libcuda.so", [], [*beside, str(lib / "gate.so")])
-    access = [*source.glob("broker/*.c"), source / "memory/host_ram.c"]
+    access = [source / "broker.c", source / "memory/host_ram.c"]
     compile_library(lib / "pages.so", "libgpushare-pages.so", access, extra)
 
 

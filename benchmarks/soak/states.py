@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-import struct
 from pathlib import Path
 
-# The first fields of gate/csrc/pages.h, which keep their places for as long as the layout is this one.
-LAYOUT = 2
-ORDERS = struct.Struct("II")
-REPORT = struct.Struct("I48xI12xI")
-LEAVING, AWAY, RETURNING = 1, 2, 3
+from jupyter_gpushare.gate.layout import PAGE_BYTES, PAGES_LAYOUT, Orders, Report
 
 
-def state_of(orders: bytes, report: bytes) -> str:
-    (layout, gate), (claimed, residence, demand) = ORDERS.unpack(orders), REPORT.unpack(report)
-    if layout != LAYOUT:
-        return "unknown" if layout else "no broker"
-    if residence in (LEAVING, RETURNING):
-        return "parking" if residence == LEAVING else "waking"
-    if demand:
+def state_of(orders: Orders, report: Report) -> str:
+    if orders.layout != PAGES_LAYOUT:
+        return "unknown" if orders.layout else "no broker"
+    if report.park_state in ("leaving", "returning"):
+        return "parking" if report.park_state == "leaving" else "waking"
+    if report.demand:
         return "waiting for memory"
-    if residence == AWAY:
+    if report.park_state == "away":
         return "parked"
-    if claimed:
-        return "yielding" if gate % 2 else "running"
+    if report.claimed:
+        return "yielding" if orders.gate % 2 else "running"
     return "idle"
 
 
@@ -46,7 +41,8 @@ class Gauge:
                     return "no broker"
                 self._addresses = [int(line.partition("-")[0], 16) for line in found]
             with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
-                orders = os.pread(memory.fileno(), ORDERS.size, self._addresses[0])
-                return state_of(orders, os.pread(memory.fileno(), REPORT.size, self._addresses[1]))
-        except (OSError, struct.error):
+                pages = [os.pread(memory.fileno(), PAGE_BYTES, address) for address in self._addresses]
+            orders, report = (ctypes.create_string_buffer(page, PAGE_BYTES) for page in pages)
+            return state_of(Orders(orders), Report(report))
+        except OSError:
             return "unknown"

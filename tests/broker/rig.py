@@ -37,7 +37,7 @@ class Gate:
         self.report = replace(self.report, resident={"A": size}, movable={"A": size})
         self.changes += 1
 
-    def move(self, _):
+    def move(self, *_):
         self.report = replace(self.report, resident={}, movable={}, parked=self.report.movable, move_done=1)
         return 1
 

@@ -1,4 +1,4 @@
-"""The words of parking. The order of each list is that of its enum in gate/csrc/pages.h."""
+"""The words of parking. The build makes the gate's enums from them, so a new one goes at its list's end."""
 
 from collections.abc import Iterable, Mapping
 from typing import Literal

@@ -8,7 +8,7 @@
 
 static struct {
   struct device devices[MAX_DEVICES];
-  _Atomic uint32_t hazards, residence;
+  _Atomic uint32_t hazards, park_state;
   /* Guarded by the lock. */
   struct order move_done;
   uint32_t move_outcome, demand, episode, demand_kind;
@@ -58,8 +58,8 @@ void holdings_note_hazards(uint32_t hazards) {
 
 uint32_t holdings_hazards(void) { return state.hazards; }
 
-void holdings_note_residence(enum residence residence) {
-  state.residence = residence;
+void holdings_note_park_state(enum park_state park_state) {
+  state.park_state = park_state;
   holdings_announce();
 }
 
@@ -91,7 +91,7 @@ void holdings_publish(void) {
     shown->memory_needed = device->needed;
     shown->memory_free = device->free;
   }
-  report->residence = state.residence;
+  report->park_state = state.park_state;
   report->hazards = state.hazards;
   report->move_outcome = state.move_outcome;
   report->demand_kind = state.demand_kind;

@@ -27,7 +27,7 @@ struct device *holdings_device_in_use(CUdevice ordinal);
 
 void holdings_note_hazards(uint32_t hazards);
 uint32_t holdings_hazards(void);
-void holdings_note_residence(enum residence residence);
+void holdings_note_park_state(enum park_state park_state);
 void holdings_note_move(struct order order, enum move_outcome outcome);
 /* A serial number of 0 withdraws it. */
 void holdings_note_demand(uint32_t serial, uint32_t episode, enum demand_kind kind);

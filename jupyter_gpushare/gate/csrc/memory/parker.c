@@ -87,12 +87,12 @@ static enum move_outcome drain(void) {
 }
 
 static bool is_unsafe(enum move_kind kind) {
-  return holdings_hazards() & (kind == MOVE_PARK_ASKED ? HAZARD_BYPASS : HAZARD_BYPASS | HAZARD_NCCL | HAZARD_SHARING);
+  return holdings_hazards() & (kind == MOVE_PARK_AS_ASKED ? HAZARD_BYPASS : HAZARD_BYPASS | HAZARD_NCCL | HAZARD_SHARING);
 }
 
 static enum move_outcome park(struct order order) {
   enum move_kind kind = move_kind_of(order.move);
-  if (presence_residence() == RESIDENCE_AWAY) return MOVE_DONE;
+  if (presence_park_state() == PARK_STATE_AWAY) return MOVE_DONE;
   if (!cuda.can_remap) return MOVE_NOTHING;
   hazards_look_for_bypasses();
   if (is_unsafe(kind)) return MOVE_UNSAFE;
@@ -101,10 +101,10 @@ static enum move_outcome park(struct order order) {
   enum activity resting = RESTING;
   if (!atomic_compare_exchange_strong(&activity, &resting, MOVING)) return MOVE_BUSY;
   parking = order;
-  presence_set(RESIDENCE_LEAVING);
+  presence_set(PARK_STATE_LEAVING);
   enum move_outcome outcome = drain();
   if (outcome == MOVE_DONE) outcome = is_unsafe(kind) ? MOVE_UNSAFE : moves_out(is_called_off);
-  presence_set(outcome == MOVE_DONE ? RESIDENCE_AWAY : RESIDENCE_HERE);
+  presence_set(outcome == MOVE_DONE ? PARK_STATE_AWAY : PARK_STATE_HERE);
   activity = RESTING;
   return outcome;
 }
@@ -116,9 +116,9 @@ static bool wake_is_wanted(void) {
 }
 
 static CUresult attempt_wake(void) {
-  presence_set(RESIDENCE_RETURNING);
+  presence_set(PARK_STATE_RETURNING);
   CUresult result = moves_in();
-  presence_set(result == CUDA_SUCCESS ? RESIDENCE_HERE : RESIDENCE_AWAY);
+  presence_set(result == CUDA_SUCCESS ? PARK_STATE_HERE : PARK_STATE_AWAY);
   /* Called off by a context's ending elsewhere: worth another try, as a lack of room is. */
   return result == CUDA_ERROR_NOT_READY ? CUDA_ERROR_OUT_OF_MEMORY : result;
 }
@@ -148,7 +148,7 @@ static void *serve(void *unused) {
   for (;;) {
     uint32_t nudges = link_nudges();
     struct order order = new_order();
-    bool is_away = presence_residence() == RESIDENCE_AWAY;
+    bool is_away = presence_park_state() == PARK_STATE_AWAY;
     if (order.move && !is_park(order) && !is_away) {
       answer(order, MOVE_DONE);
       continue;

@@ -12,7 +12,7 @@
 /* Time for a wake that has room to begin, so that an interrupt fails a call only where it must. */
 #define INTERRUPT_PATIENCE (400 * MILLISECOND)
 
-static _Atomic uint32_t residence; /* A futex. */
+static _Atomic uint32_t park_state; /* A futex. */
 static _Atomic unsigned calls, waiters, failures;
 static _Atomic CUresult failure;
 static _Atomic bool ended;
@@ -22,7 +22,7 @@ bool presence_try_enter(void) {
   /* Counted before the look: the parker shuts and then counts, so one of the two sees the other. */
   if (depth++ > 0) return true;
   calls++;
-  if (residence == RESIDENCE_HERE || driver_is_borrowed_here()) return true;
+  if (park_state == PARK_STATE_HERE || driver_is_borrowed_here()) return true;
   presence_leave();
   return false;
 }
@@ -39,7 +39,7 @@ static bool may_give_up(void) {
 }
 
 CUresult presence_await(void) {
-  if (residence == RESIDENCE_HERE || depth > 0 || driver_is_borrowed_here()) return CUDA_SUCCESS;
+  if (park_state == PARK_STATE_HERE || depth > 0 || driver_is_borrowed_here()) return CUDA_SUCCESS;
   int saved_errno = errno;
   CUresult result = CUDA_SUCCESS;
   unsigned failures_then = failures;
@@ -47,14 +47,14 @@ CUresult presence_await(void) {
   bool is_interruptible = true;
   waiters++;
   link_nudge();
-  for (uint32_t seen; result == CUDA_SUCCESS && (seen = residence) != RESIDENCE_HERE;) {
+  for (uint32_t seen; result == CUDA_SUCCESS && (seen = park_state) != PARK_STATE_HERE;) {
     interrupts_watch();
-    if (seen == RESIDENCE_LEAVING) waiting_since = now_ns();
-    bool gives_up = seen == RESIDENCE_AWAY && interrupts_pending() && now_ns() - waiting_since > INTERRUPT_PATIENCE;
+    if (seen == PARK_STATE_LEAVING) waiting_since = now_ns();
+    bool gives_up = seen == PARK_STATE_AWAY && interrupts_pending() && now_ns() - waiting_since > INTERRUPT_PATIENCE;
     if (ended) result = CUDA_ERROR_DEINITIALIZED;
     else if (failures != failures_then) result = failure;
     else if (gives_up && is_interruptible && (is_interruptible = may_give_up())) result = CUDA_ERROR_OUT_OF_MEMORY;
-    else futex_wait(&residence, seen, WAIT_POLL);
+    else futex_wait(&park_state, seen, WAIT_POLL);
   }
   waiters--;
   link_nudge();
@@ -71,13 +71,13 @@ bool presence_is_nested(void) { return depth > 1; }
 
 void presence_exempt_thread(void) { depth = 1; }
 
-enum residence presence_residence(void) { return residence; }
+enum park_state presence_park_state(void) { return park_state; }
 
-void presence_set(enum residence next) {
+void presence_set(enum park_state next) {
   /* The broker hears first, or it could show a process as parked whose call has already returned. */
-  holdings_note_residence(next);
-  residence = next;
-  futex_wake(&residence);
+  holdings_note_park_state(next);
+  park_state = next;
+  futex_wake(&park_state);
 }
 
 bool presence_has_calls(void) { return calls != 0; }
@@ -87,7 +87,7 @@ bool presence_has_waiters(void) { return waiters != 0; }
 void presence_fail_waiters(CUresult result) {
   failure = result;
   failures++;
-  futex_wake(&residence);
+  futex_wake(&park_state);
 }
 
 void presence_end(void) { ended = true; }
@@ -95,7 +95,7 @@ void presence_end(void) { ended = true; }
 bool presence_has_ended(void) { return ended; }
 
 void presence_after_fork(void) {
-  residence = RESIDENCE_HERE;
+  park_state = PARK_STATE_HERE;
   calls = depth > 0;
   waiters = 0;
 }

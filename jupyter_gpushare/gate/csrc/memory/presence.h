@@ -18,8 +18,8 @@ bool presence_is_nested(void);
 /* For the gate's own threads, in which a profiler's callback may call the driver. */
 void presence_exempt_thread(void);
 
-enum residence presence_residence(void);
-void presence_set(enum residence residence);
+enum park_state presence_park_state(void);
+void presence_set(enum park_state park_state);
 bool presence_has_calls(void);
 bool presence_has_waiters(void);
 void presence_fail_waiters(CUresult result);

@@ -78,15 +78,15 @@ static int ask(enum demand_kind kind, bool (*is_wanted)(void)) {
   asked.serial = asked.serial % MOST_DEMANDS + 1;
   holdings_note_demand(asked.serial, asked.episode, kind);
   for (;;) {
-    uint32_t nudges = link_nudges(), answer = orders->answer;
+    uint32_t nudges = link_nudges(), answer = orders->reply;
     mention_wait();
     if (!is_wanted()) return ABANDONED;
-    if (answer >> VERDICT_BITS == asked.serial) {
-      int verdict = answer % (1u << VERDICT_BITS);
-      if (verdict != VERDICT_CANCELLED) return verdict;
+    if (answer >> REPLY_BITS == asked.serial) {
+      int reply = answer % (1u << REPLY_BITS);
+      if (reply != REPLY_CANCELLED) return reply;
       /* Just as if the user had interrupted. The broker waits for the demand to end. */
       if (kill(getpid(), SIGINT) == 0) nap(ANSWER_POLL);
-      return VERDICT_AGAIN;
+      return REPLY_AGAIN;
     }
     if (!link_broker_is_beating()) return UNANSWERED;
     heard_at = now_ns();
@@ -96,7 +96,7 @@ static int ask(enum demand_kind kind, bool (*is_wanted)(void)) {
 
 static bool allocation_is_wanted(void) {
   interrupts_watch();
-  return !interrupts_pending() && presence_residence() != RESIDENCE_AWAY && link_is_joined();
+  return !interrupts_pending() && presence_park_state() != PARK_STATE_AWAY && link_is_joined();
 }
 
 static bool is_worth_waiting_for_a_broker(struct room_wait *wait) {
@@ -117,9 +117,9 @@ static bool await_room(struct room_wait *wait) {
   if (!wait->has_turn && !(wait->has_turn = take_turn(allocation_is_wanted))) return false;
   for (;;) {
     measure(wait->device, needed);
-    int verdict = ask(wait->size ? DEMAND_ALLOCATION : DEMAND_DRIVER, allocation_is_wanted);
-    if (verdict == VERDICT_AGAIN) continue;
-    if (verdict != UNANSWERED) return verdict == VERDICT_GO;
+    int reply = ask(wait->size ? DEMAND_ALLOCATION : DEMAND_DRIVER, allocation_is_wanted);
+    if (reply == REPLY_AGAIN) continue;
+    if (reply != UNANSWERED) return reply == REPLY_GO;
     if (wait->device->free != UNKNOWN_MEMORY && wait->device->free >= needed) return true;
     if (!is_worth_waiting_for_a_broker(wait)) return false;
     nap(UNAIDED_POLL);
@@ -148,7 +148,7 @@ bool room_try_again(struct room_wait *wait, CUresult *result, bool *is_inside) {
   presence_leave();
   bool has_room = await_room(wait);
   /* Parked meanwhile, to let another through. The wake needs the turn, and afterwards all starts anew. */
-  bool was_parked = presence_residence() >= RESIDENCE_AWAY;
+  bool was_parked = presence_park_state() >= PARK_STATE_AWAY;
   if (!has_room || !presence_try_enter()) {
     room_end_wait(wait);
     CUresult entered = presence_enter();
@@ -181,14 +181,14 @@ CUresult room_for_wake(CUresult (*attempt)(void), bool (*is_wanted)(void)) {
     bool needs_any;
     unsigned step = failures % WAKE_MARGINS;
     bool may_fit = measure_wake(step ? FIRST_MARGIN << step : 0, &needs_any);
-    int verdict = needs_any ? ask(DEMAND_WAKE, is_wanted) : VERDICT_GO;
-    if (verdict == ABANDONED) break;
-    if (verdict == VERDICT_AGAIN) continue;
-    if (verdict == VERDICT_GO || (verdict == UNANSWERED && may_fit)) {
+    int reply = needs_any ? ask(DEMAND_WAKE, is_wanted) : REPLY_GO;
+    if (reply == ABANDONED) break;
+    if (reply == REPLY_AGAIN) continue;
+    if (reply == REPLY_GO || (reply == UNANSWERED && may_fit)) {
       if ((result = attempt()) != CUDA_ERROR_OUT_OF_MEMORY) break;
       result = CUDA_ERROR_NOT_READY;
     }
-    if (verdict != UNANSWERED || may_fit || step) failures++;
+    if (reply != UNANSWERED || may_fit || step) failures++;
     nap(UNAIDED_POLL);
   }
   end_turn();

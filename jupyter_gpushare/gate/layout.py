@@ -1,0 +1,110 @@
+"""The two pages that a gated process shares with the broker. The build makes the C header from this.
+
+The broker makes both, seals their size and passes them over the socket. A kernel and each of its children
+have a pair of their own. A page of zeros means "no orders" and "nothing claimed". Nothing in them is a
+pointer, a lock or a clock reading, so the two sides need share neither a user nor a namespace.
+
+A running kernel may have an older gate than its broker. So new fields go at the end of `Orders` or `Report`,
+and new values at the end of their list; any other change needs a new PAGES_LAYOUT.
+"""
+
+from typing import get_args
+
+from jupyter_gpushare.gate.structs import Array, Bytes, Choice, Struct, Word
+from jupyter_gpushare.model.protocol.memory import (
+    HAZARDS,
+    DemandKind,
+    DemandReply,
+    MoveKind,
+    MoveOutcome,
+    ParkState,
+)
+
+PAGES_LAYOUT = 2
+PAGE_BYTES = 4096
+MAX_DEVICES = 32
+UUID_BYTES = 16
+MOVE_KIND_BITS = 2
+REPLY_BITS = 3
+MOST_MOVES = (1 << 32 - MOVE_KIND_BITS) - 1
+MOST_DEMANDS = (1 << 28) - 1
+UNKNOWN_MEMORY = (1 << 64) - 1
+
+
+def _numbered(literal: object, first: int = 0) -> dict[str, int]:
+    return {name: number for number, name in enumerate(get_args(literal), first)}
+
+
+MOVE_KINDS = _numbered(MoveKind)
+REPLIES = _numbered(DemandReply, first=1)
+assert max(MOVE_KINDS.values()) < 1 << MOVE_KIND_BITS
+assert max(REPLIES.values()) < 1 << REPLY_BITS
+
+# By each enum's name in C, and the prefix of its members there.
+ENUMS = {
+    ("park_state", "PARK_STATE"): _numbered(ParkState),
+    ("move_kind", "MOVE"): MOVE_KINDS,
+    ("move_outcome", "MOVE"): _numbered(MoveOutcome),
+    ("demand_kind", "DEMAND"): _numbered(DemandKind),
+    ("demand_reply", "REPLY"): REPLIES,
+    ("hazard", "HAZARD"): {name: 1 << place for place, name in enumerate(HAZARDS)},
+}
+
+
+class Offer(Struct):
+    uuid = Bytes(UUID_BYTES)
+    bytes = Word(64)
+
+
+class DeviceOrders(Struct):
+    to_free = Word(64)  # By a park that is partial.
+
+
+class Orders(Struct):
+    """Written by the broker alone: the process gets it read-only. A byte follows a move or a reply."""
+
+    layout = Word(32)
+    gate = Word(32)  # A futex. Goes up by one at each change; odd means closed.
+    heartbeat = Word(32)  # A closed gate is obeyed only while this keeps changing.
+    move = Word(32)  # A serial number, then a MoveKind. 0 for none. Written after what it refers to.
+    reply = Word(32)  # A demand's serial number, then a DemandReply.
+    is_barred = Word(32)  # It may make no context: its user has all the kernels that are allowed.
+    in_flight_ns = Word(64)  # The work that a stream may have queued; 0 means no bound.
+    linger_ns = Word(64)  # How long a claim outlasts the last work.
+    host_headroom = Word(64)  # The host RAM that a park must leave.
+    reclaimable = Array(Offer, MAX_DEVICES)  # What idle kernels would give up.
+    move_is_partial = Word(32)
+    devices = Array(DeviceOrders, MAX_DEVICES)  # In the order of the report's.
+
+
+class DeviceReport(Struct):
+    uuid = Bytes(UUID_BYTES)
+    busy_ns = Word(64)
+    launches = Word(64)
+    memory_resident = Word(64)
+    memory_movable = Word(64)  # Part of the resident.
+    memory_parked = Word(64)
+    memory_needed = Word(64)  # This and the next are of the demand.
+    memory_free = Word(64)
+
+
+class Report(Struct):
+    """Written by the process, so the broker trusts it for nothing beyond that process's own rank."""
+
+    claimed = Word(32)  # Bit N: device N has work running, just finished or waiting at the gate.
+    drained_at = Word(32)  # The closed value of `gate` while no work is in flight; else 0.
+    pulse = Word(32)  # A claim counts only while this keeps changing.
+    device_count = Word(32)  # Set after the new device's UUID.
+    held_ns = Word(64)
+    waits = Word(64)
+    host_copy_bytes = Word(64)
+    device_copy_bytes = Word(64)
+    memory_changes = Word(32)  # Goes up after any change to what follows.
+    park_state = Choice[ParkState](ParkState)
+    hazards = Word(32)
+    move_done = Word(32)  # The last move that was ordered and has ended.
+    move_outcome = Choice[MoveOutcome](MoveOutcome)
+    demand = Word(32)  # Its serial number, new for each reading. 0 for none.
+    demand_episode = Word(32)  # The same for as long as one call waits.
+    demand_kind = Choice[DemandKind](DemandKind)
+    devices = Array(DeviceReport, MAX_DEVICES)
