@@ -55,15 +55,16 @@ def build_gate(extra: Sequence[str]) -> None:
         linking = [*extra, "-iquote", folder, *beside, str(stand_in), "-ldl", "-Wl,-z,nodelete"]
         compile_library(lib / "gate.so", "libcuda.so.1", sources, linking)
     compile_library(lib / "alias.so", "libcuda.so", [], [*beside, str(lib / "gate.so")])
-    access = [source / "broker.c", source / "memory/host_ram.c"]
+    access = [source / "broker.c", source / "base/host_ram.c"]
     compile_library(lib / "pages.so", "libgpushare-pages.so", access, extra)
 
 
 def build_simulator(extra: Sequence[str]) -> None:
     source, lib = PACKAGE / "simulator/csrc", PACKAGE / "simulator/lib"
     for part, soname in (("cuda", "libcuda.so.1"), ("nvml", "libnvidia-ml.so.1")):
-        sources = [*source.glob("*.c"), *source.glob(f"{part}/*.c")]
-        compile_library(lib / f"{part}.so", soname, sources, [*extra, "-ldl", "-Wl,-z,nodelete"])
+        sources = [*source.glob("*.c"), *source.glob(f"{part}/**/*.c")]
+        flags = [*extra, "-iquote", str(source), "-ldl", "-Wl,-z,nodelete"]
+        compile_library(lib / f"{part}.so", soname, sources, flags)
 
 
 def build_all(arguments: Sequence[str] = ()) -> None:

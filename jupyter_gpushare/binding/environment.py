@@ -13,7 +13,7 @@ from jupyter_gpushare.model.protocol.messages import Join, KernelInfo, encode
 from jupyter_gpushare.model.values.sizes import Size
 
 LIBRARY_PATH = "LD_LIBRARY_PATH"
-# The gate reads these, in csrc/ticket.c.
+# The gate reads these, in csrc/link/settings.c.
 SOCKET, TICKET, START = "JUPYTER_GPUSHARE_SOCKET", "JUPYTER_GPUSHARE_TICKET", "JUPYTER_GPUSHARE_START"
 TERMINATE = "JUPYTER_GPUSHARE_TERMINATE"
 MEMORY = "JUPYTER_GPUSHARE_MEMORY"

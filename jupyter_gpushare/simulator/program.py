@@ -9,7 +9,7 @@ _THREADS_PER_BLOCK = 256
 _UUID_BYTES = 16
 
 # `spin` counts no step of the timer as more than 0.1 ms, so that time spent preempted is not taken for
-# work. The simulator knows both entries by name: see csrc/cuda/kernels.c.
+# work. The simulator knows both entries by name: see csrc/cuda/work/kernels.c.
 PTX = b"""
 .version 6.3
 .target sm_52

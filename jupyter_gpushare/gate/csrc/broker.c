@@ -1,6 +1,6 @@
 /* A library of its own, for the broker: what Python cannot do on a shared page. See gate/structs.py. */
-#include "memory/host_ram.h"
-#include "system.h"
+#include "base/host_ram.h"
+#include "base/system.h"
 
 EXPORTED uint64_t page_load(const void *word, unsigned bytes) {
   return bytes == sizeof(uint32_t) ? *(const _Atomic uint32_t *)word : *(const _Atomic uint64_t *)word;

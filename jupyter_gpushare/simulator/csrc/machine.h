@@ -2,7 +2,7 @@
 #pragma once
 
 #include "card.h"
-#include "member.h"
+#include "process_table.h"
 
 #define STATE_VARIABLE "JUPYTER_GPUSHARE_SIMULATOR"
 #define POD_VARIABLE "JUPYTER_GPUSHARE_SIMULATED_POD_GPU"
@@ -62,7 +62,7 @@ struct machine {
     struct failure failures[MAX_FAILURES];
     struct nvml_view nvml_view;
     struct card cards[MAX_GPUS];
-    struct member members[MAX_MEMBERS];
+    struct process_entry processes[MAX_PROCESSES];
 };
 
 /* NULL until machine_open has succeeded. */

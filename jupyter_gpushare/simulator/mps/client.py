@@ -14,7 +14,7 @@ from jupyter_gpushare.simulator.mps.server import GpuList, Server
 from jupyter_gpushare.simulator.state_file import MAX_GPUS
 
 
-class Verdict(IntEnum):
+class ClientStatus(IntEnum):
     """What the client's driver calls return."""
 
     FINE = 0
@@ -25,11 +25,11 @@ class Verdict(IntEnum):
 
 
 class _Page(ctypes.Structure):
-    """`struct page` in csrc/cuda/mps_client.c."""
+    """`struct page` in csrc/cuda/mps/client.c."""
 
     _fields_ = (
         ("works_until", ctypes.c_int64),
-        ("verdict", ctypes.c_int32),
+        ("status", ctypes.c_int32),
         ("server", ctypes.c_int32),
         ("offered", GpuList),
         ("is_visible", ctypes.c_uint8 * MAX_GPUS),
@@ -54,20 +54,20 @@ class Client:
         self._page.offered = GpuList(len(server.gpus), tuple(server.gpus))
         self._share_page()
 
-    def refuse(self, verdict: Verdict) -> None:
-        self.verdict = verdict
+    def refuse(self, status: ClientStatus) -> None:
+        self.status = status
         self._share_page()
 
     @property
-    def verdict(self) -> Verdict:
-        return Verdict(self._page.verdict)
+    def status(self) -> ClientStatus:
+        return ClientStatus(self._page.status)
 
-    @verdict.setter
-    def verdict(self, verdict: Verdict) -> None:
-        self._page.verdict = verdict
+    @status.setter
+    def status(self, status: ClientStatus) -> None:
+        self._page.status = status
 
     def has_work_outstanding(self) -> bool:
-        return self.verdict == Verdict.FINE and self._page.works_until > time.monotonic_ns()
+        return self.status == ClientStatus.FINE and self._page.works_until > time.monotonic_ns()
 
     def sees(self, gpu: int) -> bool:
         return bool(self._page.is_visible[gpu])

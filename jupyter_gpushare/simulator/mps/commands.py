@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from jupyter_gpushare.simulator.mps.client import Client, Verdict
+from jupyter_gpushare.simulator.mps.client import Client, ClientStatus
 from jupyter_gpushare.simulator.mps.service import Service
 from jupyter_gpushare.simulator.state_file import Description
 
@@ -83,8 +83,8 @@ class Commands:
             return [f"Server {server_pid} not found", _INVALID_VALUE]
         for client in self._service.clients:
             if str(client.pid) == client_pid:
-                if client.verdict == Verdict.FINE:
-                    client.verdict = Verdict.TERMINATED
+                if client.status == ClientStatus.FINE:
+                    client.status = ClientStatus.TERMINATED
                 return ["0"]
         return [_INVALID_CONTEXT]
 

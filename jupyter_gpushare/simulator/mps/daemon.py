@@ -8,7 +8,7 @@ import socket
 import time
 
 from jupyter_gpushare.simulator.mps import wire
-from jupyter_gpushare.simulator.mps.client import Client, Verdict
+from jupyter_gpushare.simulator.mps.client import Client, ClientStatus
 from jupyter_gpushare.simulator.mps.commands import Commands
 from jupyter_gpushare.simulator.mps.log import Log
 from jupyter_gpushare.simulator.mps.service import Service
@@ -79,7 +79,7 @@ class Daemon:
     def _receive(self, client: Client) -> None:
         self._connections.append(client.connection)
         if self._quitters:
-            client.refuse(Verdict.CONNECTION_FAILED)
+            client.refuse(ClientStatus.CONNECTION_FAILED)
         else:
             self._service.arrive(client)
 

@@ -13,7 +13,7 @@ from jupyter_gpushare.simulator.state_file import BUILT_LIBRARIES, MAX_GPUS
 
 
 class GpuList(ctypes.Structure):
-    """`struct gpu_list` in csrc/cuda/visible.h."""
+    """`struct gpu_list` in csrc/cuda/devices/visible.h."""
 
     _fields_ = (("count", ctypes.c_int32), ("gpus", ctypes.c_int32 * MAX_GPUS))
 

@@ -7,7 +7,7 @@ fail, and no client is let in until all of those have left.
 
 import socket
 
-from jupyter_gpushare.simulator.mps.client import Client, Verdict
+from jupyter_gpushare.simulator.mps.client import Client, ClientStatus
 from jupyter_gpushare.simulator.mps.log import Log
 from jupyter_gpushare.simulator.mps.server import Server
 
@@ -23,7 +23,7 @@ class Service:
 
     @property
     def is_faulted(self) -> bool:
-        return self._is_held_in_fault or any(one.verdict == Verdict.RPC_FAILURE for one in self.clients)
+        return self._is_held_in_fault or any(one.status == ClientStatus.RPC_FAILURE for one in self.clients)
 
     def arrive(self, client: Client) -> None:
         self._log.write(f"NEW CLIENT {client.pid} from user {client.user}")
@@ -75,8 +75,8 @@ class Service:
 
     def _fail_clients(self) -> None:
         for client in self.clients:
-            if client.verdict == Verdict.FINE:
-                client.verdict = Verdict.RPC_FAILURE
+            if client.status == ClientStatus.FINE:
+                client.status = ClientStatus.RPC_FAILURE
 
     def _serve_waiting(self) -> None:
         self._waiting = [client for client in self._waiting if not self._answer(client)]
@@ -85,11 +85,11 @@ class Service:
         """False if the client has to wait."""
         is_own_server = self.server is not None and self.server.user == client.user
         if not self.can_start_servers:
-            client.refuse(Verdict.CONNECTION_FAILED)
+            client.refuse(ClientStatus.CONNECTION_FAILED)
         elif self.clients and not is_own_server:
             return False
         elif self.is_faulted:
-            client.refuse(Verdict.SERVER_NOT_READY)
+            client.refuse(ClientStatus.SERVER_NOT_READY)
         else:
             if not is_own_server:
                 self.start_server(client.user)
@@ -101,4 +101,4 @@ class Service:
             client.admit(self.server)
             self.clients.append(client)
         else:
-            client.refuse(Verdict.CONNECTION_FAILED)
+            client.refuse(ClientStatus.CONNECTION_FAILED)

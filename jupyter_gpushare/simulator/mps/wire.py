@@ -1,7 +1,7 @@
 """What travels over the `control` socket. It is the simulator's own protocol, not NVIDIA's.
 
 A request is one packet: a kind, a space and a text. `command` and `stage` are answered with one packet.
-`client` is answered with a socket of the client's own, and on that with a page: see csrc/cuda/mps_client.c.
+`client` is answered with a socket of the client's own, and on that with a page: see csrc/cuda/mps/client.c.
 """
 
 import socket

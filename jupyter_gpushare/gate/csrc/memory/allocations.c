@@ -1,17 +1,12 @@
-#include "allocations.h"
+#include "memory/allocations.h"
 
-#include "../entries.h"
-#include "../link.h"
-#include "../ticket.h"
-#include "cap.h"
-#include "contexts.h"
-#include "hazards.h"
-#include "pools.h"
-#include "remap.h"
-
-/* The driver packs smaller ones together, and a block of their own would waste most of its granule. */
-#define SMALLEST_STAND_IN (2 * MEBIBYTE)
-#define PITCH_STEP 512
+#include "link/link.h"
+#include "link/settings.h"
+#include "memory/cap.h"
+#include "memory/contexts.h"
+#include "memory/hazards.h"
+#include "memory/pools.h"
+#include "memory/remap.h"
 
 static _Atomic bool has_postponed_frees;
 
@@ -28,9 +23,9 @@ bool allocations_charge(struct device *device, uint64_t size) {
 }
 
 bool allocations_may_move(void) {
-  struct ticket *ticket = link_ticket();
-  bool remaps = ticket && ticket->remaps && cuda.can_remap;
-  ticket_drop(ticket);
+  struct settings *settings = link_settings();
+  bool remaps = settings && settings->remaps && cuda.can_remap;
+  settings_drop(settings);
   return !hazards_note_if_nccl_calls() && remaps;
 }
 
@@ -44,47 +39,8 @@ CUresult allocations_settle(CUresult result, struct device *device, CUcontext co
   return result;
 }
 
-/* True if `result` is final. Else it has to be a plain allocation. */
-static bool try_stand_in(struct device *device, CUcontext context, size_t size, CUdeviceptr *address,
-                         CUresult *result) {
-  if (!device || !allocations_may_move() || size < SMALLEST_STAND_IN) return false;
-  *result = CUDA_ERROR_OUT_OF_MEMORY;
-  if (!allocations_charge(device, size)) return true;
-  WITH_ROOM(*result, device, size, remap_allocate(device, context, size, address));
-  if (*result != CUDA_SUCCESS) cap_refund(device, size);
-  holdings_publish();
-  return *result == CUDA_SUCCESS || *result == CUDA_ERROR_OUT_OF_MEMORY;
-}
-
-ENTRY(cuMemAlloc_v2, cuMemAlloc, 3020, false, (CUdeviceptr * address, size_t size),
-      CUcontext context = NULL;
-      struct device *device = address ? allocations_device(&context) : NULL;
-      CUresult final;
-      if (try_stand_in(device, context, size, address, &final)) return final;
-      PLAIN_ALLOCATION(device, context, size, *address, real(address, size)))
-
-ENTRY(cuMemAllocPitch_v2, cuMemAllocPitch, 3020, false,
-      (CUdeviceptr * address, size_t *pitch, size_t width, size_t height, unsigned element),
-      CUcontext context = NULL;
-      size_t row = rounded_up(width, PITCH_STEP), size;
-      bool is_sound = address && pitch && row >= width && !__builtin_mul_overflow(row, height, &size) &&
-                      (element == 4 || element == 8 || element == 16);
-      if (!is_sound) return real(address, pitch, width, height, element);
-      struct device *device = allocations_device(&context);
-      CUresult final;
-      *pitch = row;
-      if (try_stand_in(device, context, size, address, &final)) return final;
-      PLAIN_ALLOCATION(device, context, size, *address, real(address, pitch, width, height, element)))
-
-/* It is counted in full, wherever the driver keeps it. */
-ENTRY(cuMemAllocManaged, cuMemAllocManaged, 6000, false, (CUdeviceptr * address, size_t size, unsigned flags),
-      CUcontext context = NULL;
-      struct device *device = allocations_device(&context);
-      holdings_note_hazards(HAZARD_MANAGED);
-      PLAIN_ALLOCATION(device, context, size, *address, real(address, size, flags)))
-
-static struct mapping *stand_in_at(CUdeviceptr address) {
-  struct mapping *mapping = blocks_find_stand_in(address);
+static struct mapping *remapped_at(CUdeviceptr address) {
+  struct mapping *mapping = blocks_find_remapped(address);
   return mapping && mapping->address == address && !mapping->is_freed ? mapping : NULL;
 }
 
@@ -92,7 +48,7 @@ bool allocations_free(CUdeviceptr address, CUresult *result) {
   blocks_lock();
   struct block *plain = blocks_find_plain(address);
   if (plain) blocks_remove(plain);
-  struct mapping *mapping = stand_in_at(address);
+  struct mapping *mapping = remapped_at(address);
   uint32_t users = mapping && !mapping->block->copy ? mapping->readers | mapping->visitors : 0;
   blocks_unlock();
   if (!mapping) {
@@ -104,7 +60,7 @@ bool allocations_free(CUdeviceptr address, CUresult *result) {
   if (users) (void)contexts_current(&current);
   CUresult finished = contexts_finish_work(users);
   blocks_lock();
-  if (!(mapping = stand_in_at(address))) {
+  if (!(mapping = remapped_at(address))) {
     *result = CUDA_ERROR_INVALID_VALUE;
   } else if (finished == CUDA_ERROR_NOT_READY) {
     mapping->is_freed = has_postponed_frees = true;
@@ -137,8 +93,3 @@ void allocations_sweep(void) {
     if (!mapping || !allocations_free(address, &unheard) || driver_is_reserved() || unheard) return;
   }
 }
-
-ENTRY(cuMemFree_v2, cuMemFree, 3020, false, (CUdeviceptr address),
-      CUresult result;
-      allocations_sweep();
-      return allocations_free(address, &result) ? result : real(address);)

@@ -1,10 +1,10 @@
-#include "blocks.h"
+#include "memory/blocks.h"
 
 #include <search.h>
 #include <stdlib.h>
 
-#include "../system.h"
-#include "cap.h"
+#include "base/system.h"
+#include "memory/cap.h"
 
 /* Neither an address nor a small number. */
 #define FIRST_NAME UINT64_C(0x6770750000000000)
@@ -96,12 +96,12 @@ struct mapping *blocks_first_mapping(CUdeviceptr address, size_t size) {
   return lowest;
 }
 
-struct mapping *blocks_find_stand_in(CUdeviceptr address) {
+struct mapping *blocks_find_remapped(CUdeviceptr address) {
   struct mapping *mapping = blocks_find_mapping(address, 1);
-  return mapping && mapping->stands_in ? mapping : NULL;
+  return mapping && mapping->is_remapped ? mapping : NULL;
 }
 
-bool blocks_is_stand_in(const struct block *block) { return block->mappings && block->mappings->stands_in; }
+bool blocks_is_remapped(const struct block *block) { return block->mappings && block->mappings->is_remapped; }
 
 void blocks_remove_mapping(struct mapping *mapping) {
   (void)tdelete(mapping, &mappings, by_range);

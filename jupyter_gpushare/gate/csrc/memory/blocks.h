@@ -3,7 +3,7 @@
  * The lock is held for the whole of a park or a wake, so a free simply waits for that to end. The gate
  * never holds it to wait for the program's own GPU work, or for room. */
 #pragma once
-#include "holdings.h"
+#include "memory/holdings.h"
 
 enum block_kind {
   BLOCK_PLAIN,   /* The driver's own: only counted. */
@@ -19,8 +19,8 @@ struct mapping {
   uint32_t readers, writers; /* Sets of ordinals. */
   uint32_t visitors;         /* Those that have copied to or from it, as a peer copy can with no access. */
   bool is_mapped;
-  bool stands_in; /* For a plain allocation: the gate reserved these addresses, and the program frees them. */
-  bool is_freed;  /* During a capture, when its work could not be waited for. */
+  bool is_remapped;  /* In place of plain memory: the gate reserved these addresses, and the program frees them. */
+  bool is_freed;     /* During a capture, when its work could not be waited for. */
   bool is_temporary; /* The gate reserved these addresses for a copy of its own. */
 };
 
@@ -62,10 +62,10 @@ struct mapping *blocks_add_mapping(const struct mapping *draft);
 struct mapping *blocks_find_mapping(CUdeviceptr address, size_t size);
 /* The lowest that does. */
 struct mapping *blocks_first_mapping(CUdeviceptr address, size_t size);
-/* The stand-in that the address lies in, if any. */
-struct mapping *blocks_find_stand_in(CUdeviceptr address);
+/* The remapped allocation that the address lies in, if any. */
+struct mapping *blocks_find_remapped(CUdeviceptr address);
 /* Such a block has just the one mapping. */
-bool blocks_is_stand_in(const struct block *block);
+bool blocks_is_remapped(const struct block *block);
 void blocks_remove_mapping(struct mapping *mapping);
 
 /* Where the block can be read and written as a whole; NULL if it cannot be moved. */

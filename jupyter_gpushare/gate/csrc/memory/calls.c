@@ -1,4 +1,4 @@
-#include "calls.h"
+#include "memory/calls.h"
 
 struct memory_calls cuda;
 

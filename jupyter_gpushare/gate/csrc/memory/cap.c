@@ -1,13 +1,13 @@
-#include "cap.h"
+#include "memory/cap.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "../link.h"
-#include "../system.h"
-#include "../ticket.h"
+#include "base/system.h"
+#include "link/link.h"
+#include "link/settings.h"
 
 /* An offset in the file is a kernel's key, a process's slot and a count of units, in so many bits each. */
 enum { KEY_BITS = 30, SLOT_BITS = 8, COUNT_BITS = 24, SLOTS = 1 << SLOT_BITS, RACES_RETRIED = 3 };
@@ -36,14 +36,14 @@ static void close_ledger(struct ledger *ledger) {
 }
 
 /* If it cannot be opened, the cap holds for each process alone. */
-static void open_ledger(struct ledger *ledger, const struct device *device, const struct ticket *ticket) {
-  off_t kernel = (off_t)(ticket->kernel_key % (1u << KEY_BITS)) << (SLOT_BITS + COUNT_BITS);
+static void open_ledger(struct ledger *ledger, const struct device *device, const struct settings *settings) {
+  off_t kernel = (off_t)(settings->kernel_key % (1u << KEY_BITS)) << (SLOT_BITS + COUNT_BITS);
   if (ledger->is_open && ledger->kernel == kernel) return;
   close_ledger(ledger);
   char path[PATH_MAX];
   uint64_t halves[2];
   memcpy(halves, device->uuid, sizeof halves);
-  int length = snprintf(path, sizeof path, "%s/ledger-%016llx%016llx", ticket->ledger_folder,
+  int length = snprintf(path, sizeof path, "%s/ledger-%016llx%016llx", settings->ledger_folder,
                         (unsigned long long)halves[0], (unsigned long long)halves[1]);
   if (length >= (int)sizeof path) return;
   ledger->file = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
@@ -78,26 +78,26 @@ static uint64_t held_by_others(const struct ledger *ledger) {
   return ledger->is_open ? shown_between(ledger, ledger->kernel, ledger->kernel + SLOTS * SLOT_LENGTH) : 0;
 }
 
-static uint64_t cap_in(const struct ticket *ticket, const struct device *device) {
-  if (!ticket || !(ticket->cap_bytes || ticket->cap_millionths)) return NO_CAP;
-  return ticket->cap_bytes ? ticket->cap_bytes : device->total * ticket->cap_millionths / MILLION;
+static uint64_t cap_in(const struct settings *settings, const struct device *device) {
+  if (!settings || !(settings->cap_bytes || settings->cap_millionths)) return NO_CAP;
+  return settings->cap_bytes ? settings->cap_bytes : device->total * settings->cap_millionths / MILLION;
 }
 
 uint64_t cap_of(const struct device *device) {
-  struct ticket *ticket = link_ticket();
-  uint64_t cap = cap_in(ticket, device);
-  ticket_drop(ticket);
+  struct settings *settings = link_settings();
+  uint64_t cap = cap_in(settings, device);
+  settings_drop(settings);
   return cap;
 }
 
 /* Takes the lock, and gives the cap. */
 static uint64_t consult(const struct device *device) {
-  struct ticket *ticket = link_ticket();
-  uint64_t cap = cap_in(ticket, device);
+  struct settings *settings = link_settings();
+  uint64_t cap = cap_in(settings, device);
   pthread_mutex_lock(&lock);
   if (cap == NO_CAP) close_ledger(&ledgers[device->ordinal]);
-  else open_ledger(&ledgers[device->ordinal], device, ticket);
-  ticket_drop(ticket);
+  else open_ledger(&ledgers[device->ordinal], device, settings);
+  settings_drop(settings);
   return cap;
 }
 

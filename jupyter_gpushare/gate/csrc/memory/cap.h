@@ -3,7 +3,7 @@
  * It must hold while there is no broker, and forget a process that has died. So each process shows its usage
  * as the length of a lock that it holds on an empty file, one for each GPU, and reads the others' there. */
 #pragma once
-#include "holdings.h"
+#include "memory/holdings.h"
 
 #define NO_CAP UINT64_MAX
 

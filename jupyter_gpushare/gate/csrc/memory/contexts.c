@@ -1,11 +1,11 @@
-#include "contexts.h"
+#include "memory/contexts.h"
 
 #include <stdlib.h>
 
-#include "../captures.h"
-#include "../ending.h"
-#include "../system.h"
-#include "remap.h"
+#include "base/system.h"
+#include "compute/captures.h"
+#include "memory/remap.h"
+#include "memory/shutdown.h"
 
 /* Never freed, so the list can be walked without a lock. One without a context is spare. */
 static struct known {
@@ -23,7 +23,7 @@ static struct known *find(CUcontext context) {
 }
 
 static void add(CUcontext context, CUdevice ordinal, bool is_primary) {
-  ending_watch();
+  shutdown_watch();
   pthread_mutex_lock(&adding);
   struct known *known = find(context);
   if (!known && !(known = find(NULL)) && (known = calloc(1, sizeof *known))) {
@@ -96,7 +96,7 @@ static void free_blocks_of(CUcontext context) {
     if (block->context != context) continue;
     block->context = NULL;
     struct mapping *own = block->mappings;
-    while (own && !own->stands_in) own = own->next;
+    while (own && !own->is_remapped) own = own->next;
     if (own) (void)remap_drop(own); /* If this fails, it merely stays. */
     else if (block->kind == BLOCK_PLAIN) blocks_remove(block);
   }

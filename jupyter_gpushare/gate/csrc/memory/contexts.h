@@ -1,6 +1,6 @@
 /* The contexts that the program has allocated in or given work: the ones to wait for before memory goes. */
 #pragma once
-#include "holdings.h"
+#include "memory/holdings.h"
 
 #define EVERY_DEVICE UINT32_MAX
 

@@ -1,10 +1,10 @@
-#include "hazards.h"
+#include "memory/hazards.h"
 
 #include <execinfo.h>
 #include <link.h>
 #include <string.h>
 
-#include "holdings.h"
+#include "memory/holdings.h"
 
 /* NCCL calls the driver almost directly. A framework may call it through cuDNN and the like. */
 enum { FRAMES_TO_NCCL = 16, MOST_FRAMES = 64 };

@@ -1,10 +1,10 @@
-#include "holdings.h"
+#include "memory/holdings.h"
 
 #include <string.h>
 
-#include "../claims.h"
-#include "../link.h"
-#include "../system.h"
+#include "base/system.h"
+#include "link/devices.h"
+#include "link/link.h"
 
 static struct {
   struct device devices[MAX_DEVICES];
@@ -38,7 +38,7 @@ struct device *holdings_use_device(CUdevice ordinal) {
   struct device *device = holdings_device(ordinal);
   unsigned index;
   if (!device || device->is_reported) return device;
-  if (!claims_index_of(device->uuid, &index)) return NULL;
+  if (!devices_index_of(device->uuid, &index)) return NULL;
   pthread_mutex_lock(&lock);
   device->index = index;
   device->is_reported = true;

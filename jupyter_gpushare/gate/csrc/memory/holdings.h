@@ -1,7 +1,7 @@
 /* What the process holds on each device and what it waits for, and the writing of that into its report. */
 #pragma once
-#include "../pages.h"
-#include "calls.h"
+#include "link/pages.h"
+#include "memory/calls.h"
 
 struct device {
   CUdevice ordinal;

@@ -1,16 +1,16 @@
-#include "moves.h"
+#include "memory/moves.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "../link.h"
-#include "../system.h"
-#include "contexts.h"
-#include "ferry.h"
-#include "host_ram.h"
-#include "pools.h"
-#include "presence.h"
-#include "remap.h"
+#include "base/host_ram.h"
+#include "base/system.h"
+#include "link/link.h"
+#include "memory/barrier.h"
+#include "memory/contexts.h"
+#include "memory/pools.h"
+#include "memory/remap.h"
+#include "memory/transfer.h"
 
 /* Others take host RAM too, so the room is read again as the copy grows. */
 #define BYTES_BETWEEN_LOOKS (128 * MEBIBYTE)
@@ -60,34 +60,34 @@ static bool make_copy(struct block *block) {
   return true;
 }
 
-static bool park_goes_on(uint64_t carried) {
-  if (carried < looked_at || carried - looked_at >= BYTES_BETWEEN_LOOKS) {
-    looked_at = carried;
+static bool park_goes_on(uint64_t copied) {
+  if (copied < looked_at || copied - looked_at >= BYTES_BETWEEN_LOOKS) {
+    looked_at = copied;
     host_is_full |= host_ram_room() < orders->host_headroom;
   }
-  return !host_is_full && !presence_has_ended() && !called_off();
+  return !host_is_full && !barrier_has_ended() && !called_off();
 }
 
-static bool wake_goes_on(uint64_t carried) {
-  (void)carried;
-  return !presence_has_ended();
+static bool wake_goes_on(uint64_t copied) {
+  (void)copied;
+  return !barrier_has_ended();
 }
 
 /* Memory that the program mapped by itself outlives its contexts. */
-static CUresult carry_on(const struct device *device, enum direction direction) {
+static CUresult transfer_on(const struct device *device, enum direction direction) {
   bool (*goes_on)(uint64_t) = direction == TO_HOST ? park_goes_on : wake_goes_on;
   CUcontext context = contexts_any_on(device);
-  if (context) return ferry_carry(device, context, direction, goes_on);
+  if (context) return transfer_blocks(device, context, direction, goes_on);
   TRY(cuda.retain_primary(&context, device->ordinal));
-  CUresult result = ferry_carry(device, context, direction, goes_on);
+  CUresult result = transfer_blocks(device, context, direction, goes_on);
   (void)cuda.release_primary(device->ordinal); /* It has just been retained. */
   return result;
 }
 
-static CUresult carry_all(enum direction direction) {
+static CUresult transfer_all(enum direction direction) {
   for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
     const struct device *device = holdings_device_in_use(ordinal);
-    if (device && device->parked) TRY(carry_on(device, direction));
+    if (device && device->parked) TRY(transfer_on(device, direction));
   }
   return CUDA_SUCCESS;
 }
@@ -109,7 +109,7 @@ static void let_go_of_copied(void) {
 
 static enum move_outcome copy_out(void) {
   uint64_t movable = 0;
-  if (presence_has_ended()) return MOVE_BUSY;
+  if (barrier_has_ended()) return MOVE_BUSY;
   for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
     const struct device *device = holdings_device_in_use(ordinal);
     if (device) pools_trim(device);
@@ -119,7 +119,7 @@ static enum move_outcome copy_out(void) {
   if (less_by(host_ram_room(), orders->host_headroom) < movable) return MOVE_HOST_FULL;
   for (struct block *block = blocks_first(); block; block = block->next)
     if (blocks_window(block) && !make_copy(block)) return MOVE_HOST_FULL;
-  CUresult result = carry_all(TO_HOST);
+  CUresult result = transfer_all(TO_HOST);
   if (host_is_full) return MOVE_HOST_FULL;
   return result == CUDA_SUCCESS ? MOVE_DONE : result == CUDA_ERROR_NOT_READY ? MOVE_BUSY : MOVE_FAILED;
 }
@@ -155,20 +155,20 @@ static void close_windows(void) {
 }
 
 static CUresult copy_in(void) {
-  if (presence_has_ended()) return CUDA_ERROR_DEINITIALIZED;
+  if (barrier_has_ended()) return CUDA_ERROR_DEINITIALIZED;
   for (struct block *block = blocks_first(); block; block = block->next) {
     if (block->copy && !blocks_window(block)) TRY(open_window(block));
     if (block->copy) TRY(in_own_context(remap_in, block));
   }
-  return carry_all(TO_DEVICE);
+  return transfer_all(TO_DEVICE);
 }
 
 CUresult moves_in(void) {
   blocks_lock();
   CUresult result = copy_in();
-  if (!presence_has_ended()) close_windows();
+  if (!barrier_has_ended()) close_windows();
   if (result == CUDA_SUCCESS) retire_copies();
-  else if (!presence_has_ended()) let_go_of_copied();
+  else if (!barrier_has_ended()) let_go_of_copied();
   blocks_unlock();
   return result;
 }

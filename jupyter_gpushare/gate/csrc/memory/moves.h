@@ -1,7 +1,7 @@
 /* Moves all of the process's movable memory out, or back. Either can fail at any point and lose nothing: the
  * GPU's copy is let go only once the host's is whole, and the other way round. */
 #pragma once
-#include "holdings.h"
+#include "memory/holdings.h"
 
 /* With the barrier shut, no call inside and no work in flight. `is_called_off` is asked between pieces. */
 enum move_outcome moves_out(bool (*is_called_off)(void));

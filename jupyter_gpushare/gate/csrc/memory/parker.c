@@ -1,16 +1,16 @@
-#include "parker.h"
+#include "memory/parker.h"
 
 #include <stdio.h>
 
-#include "../claims.h"
-#include "../interrupts.h"
-#include "../link.h"
-#include "../system.h"
-#include "contexts.h"
-#include "hazards.h"
-#include "moves.h"
-#include "presence.h"
-#include "room.h"
+#include "base/interrupts.h"
+#include "base/system.h"
+#include "compute/claims.h"
+#include "link/link.h"
+#include "memory/barrier.h"
+#include "memory/contexts.h"
+#include "memory/hazards.h"
+#include "memory/moves.h"
+#include "memory/room.h"
 
 #define DRAIN_LIMIT (5 * SECOND)
 #define DRAIN_POLL (200 * MICROSECOND)
@@ -45,12 +45,12 @@ static void answer(struct order order, enum move_outcome outcome) {
 static bool is_called_off(void) {
   /* Nobody waits for the room any more, and the host RAM that must be left has gone with the orders. */
   if (link_generation() != parking.generation) return true;
-  return presence_has_waiters() && (move_kind_of(parking.move) == MOVE_PARK_IF_IDLE || interrupts_pending());
+  return barrier_has_waiters() && (move_kind_of(parking.move) == MOVE_PARK_IF_IDLE || interrupts_pending());
 }
 
 static void *finish_work(void *unused) {
   (void)unused;
-  presence_exempt_thread();
+  barrier_exempt_thread();
   drained = contexts_finish_work(EVERY_DEVICE);
   is_draining = false;
   return NULL;
@@ -72,7 +72,7 @@ static bool ends_in_time(bool (*goes_on)(void), uint64_t deadline) {
  * could not be called off. */
 static enum move_outcome drain(void) {
   uint64_t deadline = now_ns() + DRAIN_LIMIT;
-  bool is_empty = ends_in_time(presence_has_calls, deadline);
+  bool is_empty = ends_in_time(barrier_has_calls, deadline);
   emptied_at = now_ns();
   bool is_quiet = is_empty && ends_in_time(has_work, deadline);
   if (driver_is_reserved()) return MOVE_CAPTURING;
@@ -87,12 +87,12 @@ static enum move_outcome drain(void) {
 }
 
 static bool is_unsafe(enum move_kind kind) {
-  return holdings_hazards() & (kind == MOVE_PARK_AS_ASKED ? HAZARD_BYPASS : HAZARD_BYPASS | HAZARD_NCCL | HAZARD_SHARING);
+  return holdings_hazards() & (HAZARD_BYPASS | (kind == MOVE_PARK_AS_ASKED ? 0 : HAZARD_NCCL | HAZARD_SHARING));
 }
 
 static enum move_outcome park(struct order order) {
   enum move_kind kind = move_kind_of(order.move);
-  if (presence_park_state() == PARK_STATE_AWAY) return MOVE_DONE;
+  if (barrier_park_state() == PARK_STATE_AWAY) return MOVE_DONE;
   if (!cuda.can_remap) return MOVE_NOTHING;
   hazards_look_for_bypasses();
   if (is_unsafe(kind)) return MOVE_UNSAFE;
@@ -101,10 +101,10 @@ static enum move_outcome park(struct order order) {
   enum activity resting = RESTING;
   if (!atomic_compare_exchange_strong(&activity, &resting, MOVING)) return MOVE_BUSY;
   parking = order;
-  presence_set(PARK_STATE_LEAVING);
+  barrier_set_park_state(PARK_STATE_LEAVING);
   enum move_outcome outcome = drain();
   if (outcome == MOVE_DONE) outcome = is_unsafe(kind) ? MOVE_UNSAFE : moves_out(is_called_off);
-  presence_set(outcome == MOVE_DONE ? PARK_STATE_AWAY : PARK_STATE_HERE);
+  barrier_set_park_state(outcome == MOVE_DONE ? PARK_STATE_AWAY : PARK_STATE_HERE);
   activity = RESTING;
   return outcome;
 }
@@ -112,13 +112,13 @@ static enum move_outcome park(struct order order) {
 static bool wake_is_wanted(void) {
   struct order order = new_order();
   if (is_park(order)) answer(order, MOVE_DONE);
-  return activity != ASIDE && !presence_has_ended() && (presence_has_waiters() || is_wake(order));
+  return activity != ASIDE && !barrier_has_ended() && (barrier_has_waiters() || is_wake(order));
 }
 
 static CUresult attempt_wake(void) {
-  presence_set(PARK_STATE_RETURNING);
+  barrier_set_park_state(PARK_STATE_RETURNING);
   CUresult result = moves_in();
-  presence_set(result == CUDA_SUCCESS ? PARK_STATE_HERE : PARK_STATE_AWAY);
+  barrier_set_park_state(result == CUDA_SUCCESS ? PARK_STATE_HERE : PARK_STATE_AWAY);
   /* Called off by a context's ending elsewhere: worth another try, as a lack of room is. */
   return result == CUDA_ERROR_NOT_READY ? CUDA_ERROR_OUT_OF_MEMORY : result;
 }
@@ -134,7 +134,7 @@ static void wake(void) {
   if (failures == FAILED_WAKES_TOLERATED) {
     (void)dprintf(STDERR_FILENO, "gpushare: The driver failed a wake with error %d. The memory stays parked.\n",
                   result);
-    presence_fail_waiters(result);
+    barrier_fail_waiters(result);
     struct order order = new_order();
     if (order.move) answer(order, MOVE_FAILED);
     nap(RETRY_PAUSE);
@@ -144,11 +144,11 @@ static void wake(void) {
 
 static void *serve(void *unused) {
   (void)unused;
-  presence_exempt_thread();
+  barrier_exempt_thread();
   for (;;) {
     uint32_t nudges = link_nudges();
     struct order order = new_order();
-    bool is_away = presence_park_state() == PARK_STATE_AWAY;
+    bool is_away = barrier_park_state() == PARK_STATE_AWAY;
     if (order.move && !is_park(order) && !is_away) {
       answer(order, MOVE_DONE);
       continue;

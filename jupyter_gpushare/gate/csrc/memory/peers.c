@@ -1,14 +1,13 @@
 /* An ordinary copy reaches plain memory on any GPU. But if either end is mapped memory, the stream's GPU needs
  * access to both, which many pairs of cards do not allow. A peer copy needs none. */
-#include "peers.h"
+#include "memory/peers.h"
 
-#include "../entries.h"
-#include "allocations.h"
-#include "contexts.h"
-#include "refusals.h"
-#include "remap.h"
+#include "base/system.h"
+#include "memory/contexts.h"
+#include "memory/refusals.h"
+#include "memory/remap.h"
 
-enum { PEER_ACCESS_UNSUPPORTED = 217, PEER_ACCESS_ALREADY_ENABLED = 704 };
+enum { PEER_ACCESS_UNSUPPORTED = 217 };
 
 struct end {
   CUcontext context; /* NULL unless it is in a GPU's memory. */
@@ -25,7 +24,7 @@ static bool may_cross(CUstream stream) {
 }
 
 static struct end visit(CUdeviceptr address, const struct device *visitor) {
-  struct mapping *mapping = blocks_find_stand_in(address);
+  struct mapping *mapping = blocks_find_remapped(address);
   if (mapping) {
     const struct block *block = mapping->block;
     mapping->visitors |= bit(visitor->ordinal);
@@ -47,7 +46,7 @@ bool peers_route(struct ends *ends, CUdeviceptr to, CUdeviceptr from, CUstream s
   const struct device *visitor = may_cross(stream) ? contexts_of_stream(stream, &context) : NULL;
   if (!visitor) return false;
   blocks_lock();
-  if (blocks_find_stand_in(to) || blocks_find_stand_in(from)) {
+  if (blocks_find_remapped(to) || blocks_find_remapped(from)) {
     target = visit(to, visitor);
     source = visit(from, visitor);
   }
@@ -60,11 +59,11 @@ void peers_note_copy(CUdeviceptr to, CUdeviceptr from, CUstream stream) {
   (void)peers_route(&(struct ends){0}, to, from, stream);
 }
 
-static bool has_stand_in_closed_to(uint32_t ordinals) {
+static bool has_remapped_closed_to(uint32_t ordinals) {
   bool found = false;
   blocks_lock();
   for (const struct block *block = blocks_first(); block && !found; block = block->next)
-    found = blocks_is_stand_in(block) && (ordinals & ~block->mappings->readers);
+    found = blocks_is_remapped(block) && (ordinals & ~block->mappings->readers);
   blocks_unlock();
   return found;
 }
@@ -76,11 +75,11 @@ CUresult peers_explain(CUresult result) {
   uint32_t in_use = 0;
   for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++)
     if (holdings_device_in_use(ordinal)) in_use |= bit(ordinal);
-  if (has_stand_in_closed_to(in_use)) refusals_note(REFUSAL_CROSSING);
+  if (has_remapped_closed_to(in_use)) refusals_note(REFUSAL_CROSSING);
   return result;
 }
 
-static CUresult admit(CUcontext owning) {
+CUresult peers_admit(CUcontext owning) {
   CUcontext current;
   const struct device *peer = contexts_current(&current), *owner = contexts_device_of(owning);
   blocks_lock();
@@ -88,12 +87,3 @@ static CUresult admit(CUcontext owning) {
   blocks_unlock();
   return result;
 }
-
-/* The driver opens only plain memory to the peer. Callers take "already enabled" for success, so a repeated call
- * must finish what a failed one has left. */
-ENTRY(cuCtxEnablePeerAccess, cuCtxEnablePeerAccess, 4000, false, (CUcontext owning, unsigned flags),
-      CUresult enabled, admitted;
-      WITH_ROOM(enabled, NULL, 0, real(owning, flags));
-      if (!driver.complete || (enabled != CUDA_SUCCESS && enabled != PEER_ACCESS_ALREADY_ENABLED)) return enabled;
-      WITH_ROOM(admitted, NULL, 0, admit(owning));
-      return admitted != CUDA_SUCCESS ? admitted : enabled;)

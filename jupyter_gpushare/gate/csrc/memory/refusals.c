@@ -1,6 +1,6 @@
-#include "refusals.h"
+#include "memory/refusals.h"
 
-#include "../system.h"
+#include "base/system.h"
 
 #define PREFIX "gpushare: "
 #define LINE(cause) PREFIX cause " Restart, and attach with --no-park.\n"

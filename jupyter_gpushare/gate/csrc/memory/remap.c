@@ -1,8 +1,8 @@
-#include "remap.h"
+#include "memory/remap.h"
 
 #include <sys/mman.h>
 
-#include "../system.h"
+#include "base/system.h"
 
 enum { ATTRIBUTE_CAN_REMAP = 102, ATTRIBUTE_RDMA_WHEN_REMAPPED = 110, GRANULARITY_LEAST = 0 };
 
@@ -75,7 +75,7 @@ CUresult remap_drop(struct mapping *mapping) {
   struct block *block = mapping->block;
   TRY(unmap(mapping));
   /* At worst, addresses leak. */
-  if (mapping->stands_in || mapping->is_temporary) (void)cuda.unreserve(mapping->address, mapping->size);
+  if (mapping->is_remapped || mapping->is_temporary) (void)cuda.unreserve(mapping->address, mapping->size);
   blocks_remove_mapping(mapping);
   remap_drop_if_unused(block);
   return CUDA_SUCCESS;
@@ -91,7 +91,7 @@ static CUresult widen(struct mapping *mapping, uint32_t users) {
 }
 
 /* At worst, something leaks. The error to give is the one that led here. */
-static void scrap(struct block *draft) {
+static void discard_draft(struct block *draft) {
   (void)unmap_and_release(draft);
   (void)cuda.unreserve(draft->mappings->address, draft->mappings->size);
 }
@@ -109,14 +109,15 @@ static CUresult build(struct block *draft, size_t charged, bool for_rdma) {
 
   uint32_t users = bit(ordinal) | peers[ordinal];
   struct mapping *range = draft->mappings;
-  *range = (struct mapping){.size = draft->size, .readers = users, .writers = users, .stands_in = true};
+  *range = (struct mapping){.size = draft->size, .readers = users, .writers = users, .is_remapped = true};
   if (cuda.reserve(&range->address, range->size, 0, 0, 0) != CUDA_SUCCESS) return CUDA_ERROR_NOT_SUPPORTED;
   CUresult result = back_and_map(draft);
-  if (result != CUDA_SUCCESS) scrap(draft);
+  if (result != CUDA_SUCCESS) discard_draft(draft);
   return result;
 }
 
-/* Plain memory suits a network card, so a stand-in should. But some drivers claim to allow that and then fail. */
+/* Plain memory suits a network card, so a remapped allocation should. But some drivers claim to allow that and then
+ * fail. */
 static CUresult build_best(struct block *draft, size_t charged) {
   uint32_t own = bit(draft->device->ordinal);
   if ((refused_rdma & own) || !has_attribute(draft->device, ATTRIBUTE_RDMA_WHEN_REMAPPED))
@@ -129,7 +130,7 @@ static CUresult build_best(struct block *draft, size_t charged) {
   return CUDA_SUCCESS;
 }
 
-static bool enlist(struct block draft, size_t charged) {
+static bool add_to_table(struct block draft, size_t charged) {
   struct mapping range = *draft.mappings;
   /* A peer may have been admitted while it was being built. */
   if (widen(&range, peers[draft.device->ordinal]) != CUDA_SUCCESS) return false;
@@ -152,10 +153,10 @@ CUresult remap_allocate(struct device *device, CUcontext context, size_t charged
   struct block draft = {.kind = BLOCK_MOVABLE, .device = device, .context = context, .mappings = &range};
   TRY(build_best(&draft, charged));
   blocks_lock();
-  bool is_listed = enlist(draft, charged);
+  bool is_listed = add_to_table(draft, charged);
   blocks_unlock();
   if (!is_listed) {
-    scrap(&draft);
+    discard_draft(&draft);
     return CUDA_ERROR_NOT_SUPPORTED;
   }
   *address = range.address;
@@ -166,7 +167,7 @@ CUresult remap_admit_peer(const struct device *owner, const struct device *peer)
   peers[owner->ordinal] |= bit(peer->ordinal);
   for (struct block *block = blocks_first(); block; block = block->next)
     for (struct mapping *mapping = block->mappings; mapping; mapping = mapping->next)
-      if (block->device == owner && mapping->stands_in) TRY(widen(mapping, bit(peer->ordinal)));
+      if (block->device == owner && mapping->is_remapped) TRY(widen(mapping, bit(peer->ordinal)));
   return CUDA_SUCCESS;
 }
 

@@ -1,14 +1,14 @@
-#include "room.h"
+#include "memory/room.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "../interrupts.h"
-#include "../link.h"
-#include "../system.h"
-#include "blocks.h"
-#include "contexts.h"
-#include "presence.h"
+#include "base/interrupts.h"
+#include "base/system.h"
+#include "link/link.h"
+#include "memory/barrier.h"
+#include "memory/blocks.h"
+#include "memory/contexts.h"
 
 #define ANSWER_POLL (50 * MILLISECOND)
 #define TURN_POLL (5 * MILLISECOND)
@@ -57,7 +57,7 @@ static void measure(struct device *device, uint64_t needed) {
   device->needed = needed;
   device->free = UNKNOWN_MEMORY;
   blocks_lock();
-  CUcontext context = needed && cuda.info && !presence_has_ended() ? contexts_any_on(device) : NULL;
+  CUcontext context = needed && cuda.info && !barrier_has_ended() ? contexts_any_on(device) : NULL;
   if (context && driver.push_context(context) == CUDA_SUCCESS) {
     int capture_mode = driver_relax_capture_mode();
     if (cuda.info(&available, &total) == CUDA_SUCCESS) device->free = available;
@@ -69,7 +69,7 @@ static void measure(struct device *device, uint64_t needed) {
 
 /* A kernel's own process has Python to say more. */
 static void mention_wait(void) {
-  if (asked.has_spoken || link_has_front() || now_ns() - asked.began < NOTICE_AFTER) return;
+  if (asked.has_spoken || link_is_in_kernel() || now_ns() - asked.began < NOTICE_AFTER) return;
   asked.has_spoken = true;
   complain("gpushare: Waiting for GPU memory. `jupyter gpushare status` shows who holds it.\n");
 }
@@ -96,7 +96,7 @@ static int ask(enum demand_kind kind, bool (*is_wanted)(void)) {
 
 static bool allocation_is_wanted(void) {
   interrupts_watch();
-  return !interrupts_pending() && presence_park_state() != PARK_STATE_AWAY && link_is_joined();
+  return !interrupts_pending() && barrier_park_state() != PARK_STATE_AWAY && link_is_joined();
 }
 
 static bool is_worth_waiting_for_a_broker(struct room_wait *wait) {
@@ -133,7 +133,7 @@ void room_end_wait(struct room_wait *wait) {
 
 static bool can_wait(struct room_wait *wait) {
   CUcontext context;
-  if (presence_is_nested() || driver_is_borrowed_here() || !link_is_joined()) return false;
+  if (barrier_is_nested() || driver_is_borrowed_here() || !link_is_joined()) return false;
   /* Any call but an allocation has spoilt an open capture by failing. */
   if (!wait->size && driver_is_reserved()) return false;
   return wait->device || (wait->device = contexts_current(&context));
@@ -145,13 +145,13 @@ bool room_try_again(struct room_wait *wait, CUresult *result, bool *is_inside) {
     return false;
   }
   int saved_errno = errno;
-  presence_leave();
+  barrier_leave();
   bool has_room = await_room(wait);
   /* Parked meanwhile, to let another through. The wake needs the turn, and afterwards all starts anew. */
-  bool was_parked = presence_park_state() >= PARK_STATE_AWAY;
-  if (!has_room || !presence_try_enter()) {
+  bool was_parked = barrier_park_state() >= PARK_STATE_AWAY;
+  if (!has_room || !barrier_try_enter()) {
     room_end_wait(wait);
-    CUresult entered = presence_enter();
+    CUresult entered = barrier_enter();
     if (entered != CUDA_SUCCESS) *result = entered;
     *is_inside = entered == CUDA_SUCCESS;
     if (was_parked) wait->attempts = 0;

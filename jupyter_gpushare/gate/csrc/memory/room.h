@@ -3,7 +3,7 @@
  * The process makes one demand at a time. It says what it needs and what the driver now has free. The broker
  * answers "go", "refused", or "again" for a fresh reading, which is how it sees memory come free. */
 #pragma once
-#include "holdings.h"
+#include "memory/holdings.h"
 
 /* Zeros, but for the first two. */
 struct room_wait {
@@ -23,13 +23,13 @@ bool room_try_again(struct room_wait *wait, CUresult *result, bool *is_inside);
 void room_end_wait(struct room_wait *wait);
 
 /* Passes the barrier, and makes the call until it succeeds or no more room can be had. */
-#define WITH_ROOM(result, for_device, for_size, call)                   \
-  do {                                                                  \
-    struct room_wait wait_ = {.device = for_device, .size = for_size};  \
-    bool is_inside_ = (result = presence_enter()) == CUDA_SUCCESS;      \
-    if (is_inside_) do result = call;                                   \
-      while (room_try_again(&wait_, &result, &is_inside_));             \
-    if (is_inside_) presence_leave();                                   \
+#define WITH_ROOM(result, for_device, for_size, call)                  \
+  do {                                                                 \
+    struct room_wait wait_ = {.device = for_device, .size = for_size}; \
+    bool is_inside_ = (result = barrier_enter()) == CUDA_SUCCESS;      \
+    if (is_inside_) do result = call;                                  \
+      while (room_try_again(&wait_, &result, &is_inside_));            \
+    if (is_inside_) barrier_leave();                                   \
   } while (0)
 
 /* For the parker. Calls `attempt` whenever all that is parked may fit, until that gives something other than

@@ -1,7 +1,7 @@
 /* GPM: how busy a card's parts were between two samples. The parts' shares of the busy time are invented. */
 #include <stdlib.h>
 
-#include "library.h"
+#include "nvml/library.h"
 
 enum { GPM_VERSION = 1, FIRST_CAPABILITY_WITH_GPM = 9, FIRST_CUDA_WITH_GPM = 11080 };
 enum { SM_METRIC = 2, TENSOR_METRIC = 5, DRAM_METRIC = 10 };

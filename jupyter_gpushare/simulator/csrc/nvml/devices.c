@@ -1,7 +1,7 @@
 /* Finding GPUs, and what never changes about them. */
 #include <string.h>
 
-#include "library.h"
+#include "nvml/library.h"
 
 enum { SHORT_BUS_ID_SIZE = 16, BUS_ID_SIZE = 32, FIRST_CAPABILITY_WITH_MIG = 8 };
 

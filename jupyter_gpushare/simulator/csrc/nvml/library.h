@@ -1,7 +1,7 @@
 /* NVML's results and handles, and whether it has been initialised. */
 #pragma once
 
-#include "../identity.h"
+#include "identity.h"
 
 typedef enum {
     NVML_SUCCESS = 0,

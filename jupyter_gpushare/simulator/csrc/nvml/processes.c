@@ -1,5 +1,5 @@
 /* Who is on a card. */
-#include "library.h"
+#include "nvml/library.h"
 
 #define NO_MIG_INSTANCE UINT32_MAX
 #define UNKNOWN_MEMORY UINT64_MAX

@@ -1,5 +1,5 @@
 /* A whole card's memory, utilisation, power and temperature. */
-#include "library.h"
+#include "nvml/library.h"
 
 #define UTILISATION_WINDOW (200 * MILLISECOND)
 

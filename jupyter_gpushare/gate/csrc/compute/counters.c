@@ -1,0 +1,3 @@
+#include "compute/counters.h"
+
+struct counters counters;

@@ -1,0 +1,111 @@
+#include "compute/pacing.h"
+
+#include <stdlib.h>
+
+#include "base/interrupts.h"
+#include "compute/estimates.h"
+#include "link/link.h"
+
+enum {
+  MARKERS_PER_BOUND = 3,
+  UNKNOWN_CALLS_PER_BOUND = 2,
+  OVERDUE_FACTOR = 4,
+  CALLS_TIMED_IN_DOUBT = 16,
+  MAX_DOUBLINGS = 20,
+  POLLS_PER_WAIT = 16,
+};
+#define SHORTEST_POLL (20 * MICROSECOND)
+#define LONGEST_POLL (2 * MILLISECOND)
+#define WAIT_LIMIT SECOND
+#define BOUND_AFTER_INTERRUPT SECOND
+
+static bool has_room(struct tracked_stream *tracked, uint64_t bound, uint64_t waited) {
+  struct markers *markers = &tracked->markers;
+  if (markers->marked_ns + markers->unmarked_ns <= bound || !driver_borrow(tracked->context)) return true;
+  markers_retire(markers);
+  driver_return();
+  if (markers_remaining_ns(markers, now_ns()) <= bound) return true;
+  if (waited > OVERDUE_FACTOR * (markers->marked_ns + bound)) markers->calls_to_time = CALLS_TIMED_IN_DOUBT;
+
+  /* The stream may be blocked until this very thread does something. Each time the wait runs out, twice
+   * as many calls are let past: that ends any such deadlock soon, yet a merely long launch leaks only a few. */
+  if (waited > WAIT_LIMIT + 2 * larger(markers->oldest->expected_ns, markers->last_timed_ns))
+    markers->calls_let_past = 1u << smaller(markers->timeouts++, MAX_DOUBLINGS);
+  if (markers->calls_let_past == 0) return false;
+  markers->calls_let_past--;
+  return true;
+}
+
+void pacing_wait_for_room(struct stream_ref ref, uint64_t bound) {
+  uint64_t began = 0, waited = 0;
+  /* An interrupt frees the call that waits, and loosens the bound so that the framework can return. */
+  bool was_interrupted = interrupts_pending();
+  while (stream_lock(ref)) {
+    bool room = has_room(ref.tracked, was_interrupted ? larger(bound, BOUND_AFTER_INTERRUPT) : bound, waited);
+    stream_unlock(ref);
+    if (room || orders->in_flight_ns == 0) return;
+    if (!began) began = now_ns();
+    nap(smaller(SHORTEST_POLL + waited / POLLS_PER_WAIT, LONGEST_POLL));
+    waited = now_ns() - began;
+    if (!was_interrupted && interrupts_pending()) return;
+  }
+}
+
+static struct marker *start_timer(struct tracked_stream *tracked, uint64_t key) {
+  if (!driver_borrow(tracked->context)) return NULL;
+  struct marker *timer = markers_take(&tracked->markers);
+  if (timer && driver_record(&timer->began, CU_EVENT_DEFAULT, tracked->stream)) {
+    timer->timed_key = key;
+  } else if (timer) {
+    markers_put_back(&tracked->markers, timer);
+    timer = NULL;
+  }
+  driver_return();
+  return timer;
+}
+
+struct paced_call pacing_begin(struct stream_ref ref, uint64_t shape, uint64_t bound) {
+  if (!stream_lock(ref)) return (struct paced_call){0};
+  struct markers *markers = &ref.tracked->markers;
+  /* One kernel with one grid can serve products of any size; the call before it tells them apart. */
+  uint64_t key = mix(shape, markers->previous_shape) | 1;
+  markers->previous_shape = shape;
+  struct estimate estimate = estimates_look_up(key);
+  bool in_doubt = markers->calls_to_time > 0;
+  if (in_doubt) markers->calls_to_time--;
+
+  struct paced_call call = {.bound = bound, .expected_ns = estimate.ns};
+  uint64_t cautious = bound / UNKNOWN_CALLS_PER_BOUND;
+  if ((!estimate.known || in_doubt) && call.expected_ns < cautious) call.expected_ns = cautious;
+  if (estimate.wants_timing || in_doubt) call.timer = start_timer(ref.tracked, key);
+  stream_unlock(ref);
+  return call;
+}
+
+static void place_marker(struct tracked_stream *tracked, struct marker *marker) {
+  bool recorded = false;
+  if (driver_borrow(tracked->context)) {
+    recorded = marker->timed_key ? driver_record(&marker->ended, CU_EVENT_DEFAULT, tracked->stream)
+                                 : driver_record(&marker->plain, CU_EVENT_DISABLE_TIMING, tracked->stream);
+    driver_return();
+  }
+  if (recorded) markers_append(&tracked->markers, marker);
+  else markers_put_back(&tracked->markers, marker);
+}
+
+void pacing_end(struct stream_ref ref, const struct paced_call *call, bool submitted) {
+  if (!stream_lock(ref)) {
+    free(call->timer); /* Its context may be gone, so its events are left to end with it. */
+    return;
+  }
+  struct markers *markers = &ref.tracked->markers;
+  struct marker *marker = call->timer;
+  if (submitted) {
+    markers->unmarked_ns += call->expected_ns;
+    if (!marker && markers->unmarked_ns >= call->bound / MARKERS_PER_BOUND) marker = markers_take(markers);
+    if (marker) place_marker(ref.tracked, marker);
+  } else if (marker) {
+    markers_put_back(markers, marker);
+  }
+  stream_unlock(ref);
+}

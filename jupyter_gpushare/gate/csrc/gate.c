@@ -1,0 +1,110 @@
+/* The gate's start-up, and the few functions that Python calls. */
+#include "base/interrupts.h"
+#include "compute/captures.h"
+#include "compute/claims.h"
+#include "compute/counters.h"
+#include "compute/mps_exit.h"
+#include "compute/streams.h"
+#include "intercept/entries.h"
+#include "intercept/guards.h"
+#include "intercept/lifetimes.h"
+#include "link/devices.h"
+#include "link/link.h"
+#include "memory/barrier.h"
+#include "memory/blocks.h"
+#include "memory/cap.h"
+#include "memory/contexts.h"
+#include "memory/parker.h"
+#include "memory/refusals.h"
+#include "memory/room.h"
+
+static bool watcher_started, parker_started;
+
+static bool start_threads(void) {
+  if (!watcher_started) watcher_started = claims_start_watcher();
+  if (watcher_started && !parker_started) parker_started = parker_start();
+  return parker_started;
+}
+
+static void fill_report(void) {
+  devices_publish();
+  claims_publish();
+  holdings_announce();
+}
+
+/* The child has none of our threads, and must not speak for its parent. It joins anew if it uses CUDA. */
+static void after_fork_in_child(void) {
+  watcher_started = parker_started = false;
+  link_after_fork();
+  devices_after_fork();
+  claims_after_fork();
+  streams_after_fork();
+  captures_after_fork();
+  driver_after_fork();
+  lifetimes_prepare();
+  interrupts_after_fork();
+  mps_exit_after_fork();
+  barrier_after_fork();
+  holdings_after_fork();
+  blocks_after_fork();
+  contexts_after_fork();
+  cap_after_fork();
+  room_after_fork();
+  guards_after_fork();
+  parker_after_fork();
+}
+
+__attribute__((constructor)) static void start(void) {
+  driver_open();
+  entries_resolve();
+  calls_resolve();
+  lifetimes_prepare();
+  streams_prepare(contexts_note);
+  if (pthread_atfork(NULL, NULL, after_fork_in_child) == 0)
+    link_prepare((struct link_callbacks){.start_threads = start_threads, .fill_report = fill_report});
+}
+
+EXPORTED bool gpushare_join(void) { return link_join(); }
+
+EXPORTED void gpushare_leave(void) { link_leave(); }
+
+EXPORTED void gpushare_cell_began(void) {
+  link_note_kernel();
+  interrupts_clear();
+  interrupts_watch();
+  claims_set_cell_over(false);
+}
+
+EXPORTED void gpushare_cell_ended(void) {
+  interrupts_clear();
+  claims_set_cell_over(true);
+}
+
+EXPORTED bool gpushare_has_claim(void) { return claims_any(); }
+
+EXPORTED bool gpushare_is_capturing(void) { return driver_is_reserved(); }
+
+/* In the order of the fields of Counters, in gate/loader.py. */
+EXPORTED void gpushare_count(uint64_t *words) {
+  struct claims_totals totals = claims_totals();
+  const uint64_t all[] = {totals.launches, totals.busy_ns, counters.host_copy_bytes, counters.device_copy_bytes,
+                          counters.waits,   totals.held_ns};
+  for (size_t index = 0; index < sizeof all / sizeof *all; index++) words[index] = all[index];
+}
+
+EXPORTED unsigned gpushare_sharing_refusals(void) { return refusals_count(); }
+
+EXPORTED const char *gpushare_last_refusal(void) { return refusals_last(); }
+
+EXPORTED uint32_t gpushare_hazards(void) { return holdings_hazards(); }
+
+EXPORTED bool gpushare_is_busy(void) { return barrier_has_calls() || barrier_has_waiters() || claims_any(); }
+
+EXPORTED bool gpushare_is_called(void) { return entries_were_called || gpushare_is_busy(); }
+
+EXPORTED bool gpushare_stand_aside(void) {
+  entries_were_called = false;
+  return parker_stand_aside();
+}
+
+EXPORTED void gpushare_resume(void) { parker_resume(); }

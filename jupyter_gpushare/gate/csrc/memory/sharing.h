@@ -1,5 +1,0 @@
-#pragma once
-#include "../driver.h"
-
-/* The block at this address, if any, never moves again. */
-void sharing_fix_in_place(CUdeviceptr address);

@@ -1,9 +1,0 @@
-/* Modules of PTX text, of which only the target and the names of the entries are read. */
-#pragma once
-
-#include "kernels.h"
-
-struct function {
-    struct object object;
-    const struct kernel *kernel;
-};

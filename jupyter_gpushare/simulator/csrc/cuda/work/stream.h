@@ -1,0 +1,37 @@
+/* Streams. Work in one stream runs in order, and different streams of a context overlap freely,
+ * except that the legacy stream and the blocking streams wait for each other.
+ */
+#pragma once
+
+#include "cuda/contexts/context.h"
+
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+
+/* Where a stream stands, or an event was recorded, in a capture. */
+struct capture_point {
+    uint64_t capture; /* its number, or 0 */
+    nanoseconds offset;
+    handle stream;
+};
+
+struct stream {
+    struct object object;
+    bool is_legacy, is_blocking;
+    position tail; /* its next work starts no earlier */
+    struct capture_point captured;
+    bool is_unjoined;
+    uint64_t thread; /* of a per-thread stream */
+    struct stream *next_default;
+};
+
+CUresult stream_find(handle name, struct stream **stream);
+/* Also applies the capture rules. Once this has succeeded, work can be added without failing. */
+CUresult stream_find_for_work(handle name, struct stream **stream);
+
+/* Queues work in a stream that is not being captured, and says where it ends. */
+position stream_enqueue(struct stream *stream, const struct work *work, const struct step *steps,
+                        size_t step_count);
+void stream_wait_until(struct stream *stream, position target);
+
+/* Queues or captures work, and blocks while the queue is full. Unlocks. */
+CUresult stream_submit(struct stream *stream, const struct work *work);

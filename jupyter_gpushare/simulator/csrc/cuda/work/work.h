@@ -1,0 +1,44 @@
+/* One piece of GPU work: how long it takes, and what has changed once it is over. */
+#pragma once
+
+#include "cuda/driver/handles.h"
+#include "cuda/memory/access.h"
+
+/* Even recording an event needs the card for a moment. */
+#define SHORTEST_WORK MICROSECOND
+
+enum effect { NO_EFFECT, STAMP_EVENT, FREE, COPY, FILL, ADD, MULTIPLY, CALL_HOST };
+
+struct work {
+    enum effect effect;
+    nanoseconds duration;
+    void *target;
+    const void *source, *second_source;
+    size_t bytes;
+    bool target_is_mapped, source_is_mapped; /* and must still be when the work runs */
+    enum route route;
+    void *staging;                           /* freed afterwards */
+    uint32_t value;
+    unsigned value_size;
+    bool goes_wrong;
+    handle event;
+    void (*host_function)(void *argument);
+    void *argument;
+};
+
+/* Work within a graph, which ends so long after the graph begins. */
+struct step {
+    struct work work;
+    nanoseconds end;
+};
+
+/* Whether the effect can be slow, and can be seen without asking the driver. */
+static inline bool work_is_visible(const struct work *work) { return work->effect >= COPY; }
+
+nanoseconds time_in_device_memory(size_t bytes);
+nanoseconds time_on_the_bus(size_t bytes);
+
+CUresult work_check_memory(const struct work *work, const struct context *context);
+
+/* Carries out a visible effect. Called without the driver's lock. */
+void work_apply(const struct work *work);
