@@ -1,52 +1,52 @@
 /** `%gpushare watch`, as an anywidget module. Its other half is `widgets/monitor.py`. */
 
 import { render as draw } from 'preact';
-import { Dashboard } from './draw/dashboard';
-import { Notice } from './draw/parts';
-import { Feed } from './live/feed';
-import { merge, type Picture } from './live/types';
+import { Dashboard } from './components/dashboard';
+import { Notice } from './components/common';
+import { StatusStream } from './api/stream';
+import { merge, type Snapshot } from './api/types';
 import '../style/widget.css';
 
-interface KernelPicture extends Picture {
+interface KernelSnapshot extends Snapshot {
   time: number;
   is_busy: boolean;
 }
 
 interface Model {
-  get(name: 'first'): KernelPicture;
+  get(name: 'first'): KernelSnapshot;
   get(name: 'is_served'): boolean;
   set(name: 'is_served', value: boolean): void;
   save_changes(): void;
   send(content: object): void;
-  on(event: 'msg:custom', listener: (update: KernelPicture) => void): void;
-  off(event: 'msg:custom', listener: (update: KernelPicture) => void): void;
+  on(event: 'msg:custom', listener: (update: KernelSnapshot) => void): void;
+  off(event: 'msg:custom', listener: (update: KernelSnapshot) => void): void;
 }
 
 /** The stream of the Jupyter server whose page this is. An editor's page has none. */
-function serverFeed(): Feed | null {
+function serverStream(): StatusStream | null {
   const config = document.getElementById('jupyter-config-data')?.textContent;
   if (!config) return null;
   const { baseUrl = '/' } = JSON.parse(config) as { baseUrl?: string };
   const url = new URL(`${baseUrl}gpushare/api/stream`, location.href);
-  return new Feed(() => new WebSocket(url.href.replace(/^http/, 'ws')));
+  return new StatusStream(() => new WebSocket(url.href.replace(/^http/, 'ws')));
 }
 
 /** A kernel can run on another machine than its server, or see other cards. */
-function isSameMachine(served: Picture, own: Picture): boolean {
+function isSameMachine(served: Snapshot, own: Snapshot): boolean {
   const cards = new Set(served.status.gpus.map(gpu => gpu.uuid));
   return own.status.gpus.length > 0 && own.status.gpus.every(gpu => cards.has(gpu.uuid));
 }
 
 function render({ model, el }: { model: Model; el: HTMLElement }): () => void {
-  const feed = serverFeed();
+  const stream = serverStream();
   let latest = model.get('first');
-  let fromKernel: Picture = latest;
+  let fromKernel: Snapshot = latest;
   let isServed = false;
 
   const update = () => {
-    const served = feed?.state === 'live' && feed.picture;
-    const picture = served && isSameMachine(served, fromKernel) ? served : fromKernel;
-    const isLive = picture !== fromKernel || latest.is_busy;
+    const served = stream?.state === 'live' && stream.snapshot;
+    const snapshot = served && isSameMachine(served, fromKernel) ? served : fromKernel;
+    const isLive = snapshot !== fromKernel || latest.is_busy;
     draw(
       <div class="gpushare-View gpushare-Widget">
         {!isLive && (
@@ -55,19 +55,19 @@ function render({ model, el }: { model: Model; el: HTMLElement }): () => void {
             <button onClick={() => model.send({})}>Refresh</button>
           </Notice>
         )}
-        <Dashboard picture={picture} isStale={false} />
+        <Dashboard snapshot={snapshot} isStale={false} />
       </div>,
       el,
     );
-    isServed = picture !== fromKernel;
-    if (feed?.state !== 'connecting') tellKernel(isServed);
+    isServed = snapshot !== fromKernel;
+    if (stream?.state !== 'connecting') tellKernel(isServed);
   };
   const tellKernel = (value: boolean) => {
     if (model.get('is_served') === value) return;
     model.set('is_served', value);
     model.save_changes();
   };
-  const onMessage = (message: KernelPicture) => {
+  const onMessage = (message: KernelSnapshot) => {
     latest = message;
     fromKernel = merge(fromKernel, message);
     if (!isServed) update();
@@ -76,7 +76,7 @@ function render({ model, el }: { model: Model; el: HTMLElement }): () => void {
   let stop: (() => void) | undefined;
   const visibility = new IntersectionObserver(entries => {
     stop?.();
-    stop = entries.at(-1)?.isIntersecting ? feed?.listen('full', update) : undefined;
+    stop = entries.at(-1)?.isIntersecting ? stream?.listen('full', update) : undefined;
   });
   model.on('msg:custom', onMessage);
   update();

@@ -1,8 +1,8 @@
 import { Widget } from '@lumino/widgets';
 import { render } from 'preact';
-import { Notice } from '../draw/parts';
-import { percent, size } from '../draw/words';
-import { PRIORITIES, type Gpu } from '../live/types';
+import { Notice } from '../components/common';
+import { percent, size } from '../components/format';
+import { PRIORITIES, type Gpu } from '../api/types';
 import { readChoice, type Choice } from './choice';
 
 const PRIORITY_HINTS = { high: 'goes first', normal: 'short work goes first', low: 'runs in the gaps' };

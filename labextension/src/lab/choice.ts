@@ -1,7 +1,7 @@
 /** A notebook's choice, as in `model/config/choice.py`. */
 
 import type { Kernel, KernelMessage } from '@jupyterlab/services';
-import { PRIORITIES, type Priority } from '../live/types';
+import { PRIORITIES, type Priority } from '../api/types';
 
 export const METADATA_KEY = 'gpushare';
 

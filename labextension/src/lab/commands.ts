@@ -1,7 +1,7 @@
 import type { JupyterFrontEnd } from '@jupyterlab/application';
 import type { ICommandPalette } from '@jupyterlab/apputils';
-import type { Controls } from '../draw/kernels';
-import { PRIORITIES, type Action, type Kernel, type Priority } from '../live/types';
+import type { Controls } from '../components/kernels';
+import { PRIORITIES, type Action, type Kernel, type Priority } from '../api/types';
 import type { Notebooks } from './notebooks';
 
 export const SHOW_PANEL = 'gpushare:show-panel';

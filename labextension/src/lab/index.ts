@@ -5,8 +5,8 @@ import { ICommandPalette, Notification } from '@jupyterlab/apputils';
 import { PageConfig } from '@jupyterlab/coreutils';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { IStatusBar } from '@jupyterlab/statusbar';
-import type { Controls } from '../draw/kernels';
-import { kernelName } from '../draw/words';
+import type { Controls } from '../components/kernels';
+import { kernelName } from '../components/format';
 import { addCommands } from './commands';
 import { Notebooks } from './notebooks';
 import { Panel } from './panel';
@@ -31,7 +31,7 @@ function activate(
     },
   };
 
-  const panel = new Panel(server.feed, controls);
+  const panel = new Panel(server.stream, controls);
   const showPanel = () => app.shell.activateById(panel.id);
   app.shell.add(panel, 'right', { rank: 50 });
   restorer?.add(panel, panel.id);

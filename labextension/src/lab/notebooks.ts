@@ -1,13 +1,13 @@
 import type { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
-import type { Kernel } from '../live/types';
+import type { Kernel } from '../api/types';
 import { Picker } from './picker';
 import type { Server } from './server';
 import type { StatusItem } from './status-item';
-import { WaitingMark } from './waiting-mark';
+import { WaitingBadge } from './waiting-badge';
 
-/** Gives each open notebook its picker and its mark, and listens to the server while any is open. */
+/** Gives each open notebook its picker and its badge, and listens to the server while any is open. */
 export class Notebooks {
-  private open = new Map<NotebookPanel, { picker: Picker; mark: WaitingMark }>();
+  private open = new Map<NotebookPanel, { picker: Picker; badge: WaitingBadge }>();
   private stop?: () => void;
 
   constructor(
@@ -34,8 +34,8 @@ export class Notebooks {
 
   private add(panel: NotebookPanel): void {
     if (this.open.has(panel)) return;
-    this.open.set(panel, { picker: new Picker(panel, this.server), mark: new WaitingMark(panel) });
-    this.stop ??= this.server.feed.listen('brief', () => this.draw());
+    this.open.set(panel, { picker: new Picker(panel, this.server), badge: new WaitingBadge(panel) });
+    this.stop ??= this.server.stream.listen('brief', () => this.draw());
     panel.sessionContext.kernelChanged.connect(() => this.draw(), panel);
     panel.disposed.connect(() => {
       this.open.delete(panel);
@@ -46,11 +46,11 @@ export class Notebooks {
   }
 
   private draw(): void {
-    const status = this.server.feed.picture?.status;
+    const status = this.server.stream.snapshot?.status;
     this.statusItem.draw(this.currentKernel, status);
-    for (const [panel, { mark }] of this.open) {
+    for (const [panel, { badge }] of this.open) {
       const id = this.rowOf(panel)?.id;
-      mark.draw(status?.queue.find(entry => entry.kernel === id));
+      badge.draw(status?.queue.find(entry => entry.kernel === id));
     }
   }
 }

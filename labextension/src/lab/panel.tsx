@@ -1,10 +1,10 @@
 import type { Message } from '@lumino/messaging';
 import { Widget } from '@lumino/widgets';
 import { render } from 'preact';
-import { Dashboard } from '../draw/dashboard';
-import type { Controls } from '../draw/kernels';
-import { Notice } from '../draw/parts';
-import type { Feed } from '../live/feed';
+import { Dashboard } from '../components/dashboard';
+import type { Controls } from '../components/kernels';
+import { Notice } from '../components/common';
+import type { StatusStream } from '../api/stream';
 import { gpuIcon } from './icon';
 
 /** The side panel. While it is hidden it neither listens nor draws. */
@@ -12,7 +12,7 @@ export class Panel extends Widget {
   private stop?: () => void;
 
   constructor(
-    private feed: Feed,
+    private stream: StatusStream,
     private controls: Controls,
   ) {
     super();
@@ -29,7 +29,7 @@ export class Panel extends Widget {
   }
 
   protected override onAfterShow(): void {
-    this.stop ??= this.feed.listen('full', () => this.draw());
+    this.stop ??= this.stream.listen('full', () => this.draw());
     this.draw();
   }
 
@@ -48,7 +48,7 @@ export class Panel extends Widget {
   }
 
   private draw(): void {
-    const { picture, state, isFull } = this.feed;
+    const { snapshot, state, isFull } = this.stream;
     const isLost = state === 'lost';
     render(
       <>
@@ -58,8 +58,8 @@ export class Panel extends Widget {
             <code>jupyter server extension list</code> has jupyter_gpushare.
           </Notice>
         )}
-        {picture && isFull ? (
-          <Dashboard picture={picture} controls={isLost ? undefined : this.controls} isStale={isLost} />
+        {snapshot && isFull ? (
+          <Dashboard snapshot={snapshot} controls={isLost ? undefined : this.controls} isStale={isLost} />
         ) : (
           !isLost && <p class="gpushare-Empty">Reading the GPUs…</p>
         )}

@@ -8,7 +8,7 @@ import { textOf, type Server } from './server';
 
 const NOTICE = { autoClose: 8000 };
 /** A page cannot always tell that a kernel is busy, as after a reload. */
-const PATIENCE_MS = 8000;
+const ATTACH_TIMEOUT_MS = 8000;
 
 /** A notebook's toolbar button, and all that keeps its choice and its kernel in step. */
 export class Picker {
@@ -73,9 +73,9 @@ export class Picker {
     if (kernel) {
       // The server checks its form, even while the kernel is busy.
       await this.server.chooseForNextStart(kernel.id, choice);
-      const patience = kernel.status === 'busy' ? 0 : PATIENCE_MS;
+      const timeout = kernel.status === 'busy' ? 0 : ATTACH_TIMEOUT_MS;
       const attached = attachNow(kernel, choice);
-      const prompt = await Promise.race([attached, new Promise<void>(end => setTimeout(end, patience))]);
+      const prompt = await Promise.race([attached, new Promise<void>(end => setTimeout(end, timeout))]);
       if (!prompt) {
         Notification.info('The choice of GPU will be applied as soon as the kernel is free.', NOTICE);
       } else if (prompt.outcome === 'refused') {

@@ -2,11 +2,11 @@
 
 import { URLExt } from '@jupyterlab/coreutils';
 import { ServerConnection } from '@jupyterlab/services';
-import { Feed } from '../live/feed';
-import type { Action, Kernel, Priority, Status } from '../live/types';
+import { StatusStream } from '../api/stream';
+import type { Action, Kernel, Priority, Status } from '../api/types';
 
 export class Server {
-  readonly feed = new Feed(query => {
+  readonly stream = new StatusStream(query => {
     const { wsUrl, token, appendToken, WebSocket } = this.settings;
     const parts = [query, appendToken && token && `token=${encodeURIComponent(token)}`].filter(Boolean);
     return new WebSocket(`${URLExt.join(wsUrl, 'gpushare/api/stream')}?${parts.join('&')}`);
@@ -29,7 +29,7 @@ export class Server {
 
   /** The row of one of Jupyter's kernels. A job that outlived a restart has an earlier one. */
   rowOf(jupyterKernel: string | undefined): Kernel | undefined {
-    const rows = this.feed.state === 'live' ? this.feed.picture?.status.kernels : undefined;
+    const rows = this.stream.state === 'live' ? this.stream.snapshot?.status.kernels : undefined;
     return rows?.filter(row => row.jupyter_kernel === jupyterKernel).pop();
   }
 

@@ -1,8 +1,8 @@
 import { Widget } from '@lumino/widgets';
 import { render } from 'preact';
-import { StateMark } from '../draw/parts';
-import { gpuNumbers, isSimulated, percent, size } from '../draw/words';
-import type { Kernel, Status } from '../live/types';
+import { StateBadge } from '../components/common';
+import { gpuNumbers, isSimulated, percent, size } from '../components/format';
+import type { Kernel, Status } from '../api/types';
 
 /** The current notebook's kernel, in the status bar. It is empty for one that is not attached. */
 export class StatusItem extends Widget {
@@ -27,7 +27,7 @@ export class StatusItem extends Widget {
         onClick={this.onClick}
       >
         {figures.join(' · ')}
-        <StateMark state={kernel.state} />
+        <StateBadge state={kernel.state} />
       </button>,
       this.node,
     );

@@ -1,16 +1,9 @@
 /** The kernels, the queue, and the processes outside gpushare. */
 
-import {
-  PRIORITIES,
-  type Action,
-  type Gpu,
-  type Kernel,
-  type Priority,
-  type QueueEntry,
-} from '../live/types';
-import { Fact, Section, StateMark, Swatch } from './parts';
-import type { Actor } from './scene';
-import { duration, gpuNumbers, percent, size } from './words';
+import { PRIORITIES, type Action, type Gpu, type Kernel, type Priority, type QueueEntry } from '../api/types';
+import { Fact, Section, StateBadge, Swatch } from './common';
+import type { KernelItem } from './view-model';
+import { duration, gpuNumbers, percent, size } from './format';
 
 const KERNEL_BUSY = 'The share of the last second in which this kernel had work in flight';
 
@@ -20,25 +13,25 @@ export interface Controls {
   act: (kernel: Kernel, action: Action, priority?: Priority) => void;
 }
 
-export function KernelRow({ actor, controls }: { actor: Actor; controls?: Controls }) {
-  const { kernel } = actor;
+export function KernelRow({ item, controls }: { item: KernelItem; controls?: Controls }) {
+  const { kernel } = item;
   const children = kernel.pids.length - 1;
   const details = [
     gpuNumbers(kernel),
     kernel.user,
     `PID ${kernel.pid}${children > 0 ? ` +${children}` : ''}`,
     kernel.mps_pipe && `MPS${kernel.compute_percent ? `, ${kernel.compute_percent}% of SMs` : ''}`,
-    !(controls && actor.isOwn) && `${kernel.priority} priority`,
+    !(controls && item.isOwn) && `${kernel.priority} priority`,
     !kernel.gated && 'no gate',
     kernel.observed && 'only observed',
   ];
-  const isResting = kernel.state === 'idle' || kernel.state === 'parked';
+  const isInactive = kernel.state === 'idle' || kernel.state === 'parked';
   return (
-    <li class="gpushare-Kernel" aria-label={actor.name}>
+    <li class="gpushare-Kernel" aria-label={item.name}>
       <div class="gpushare-Title">
-        <Swatch colour={actor.colour} />
-        <Name actor={actor} controls={controls} />
-        <StateMark state={kernel.state} />
+        <Swatch colour={item.colour} />
+        <Name item={item} controls={controls} />
+        <StateBadge state={kernel.state} />
       </div>
       <div class="gpushare-Details">{details.filter(Boolean).join(' · ')}</div>
       <dl class="gpushare-Facts">
@@ -60,24 +53,24 @@ export function KernelRow({ actor, controls }: { actor: Actor; controls?: Contro
         <Fact label="Yielded" hint="How long its launches were held back for others">
           {duration(kernel.yielded_seconds)}
         </Fact>
-        {isResting && <Fact label="Idle">{duration(kernel.idle_seconds)}</Fact>}
+        {isInactive && <Fact label="Idle">{duration(kernel.idle_seconds)}</Fact>}
       </dl>
-      {controls && actor.isOwn && <Actions kernel={kernel} controls={controls} />}
+      {controls && item.isOwn && <Actions kernel={kernel} controls={controls} />}
     </li>
   );
 }
 
-function Name({ actor, controls }: { actor: Actor; controls?: Controls }) {
-  const path = actor.kernel.notebook ?? '';
+function Name({ item, controls }: { item: KernelItem; controls?: Controls }) {
+  const path = item.kernel.notebook ?? '';
   // An absolute path is the kernel's own memory of its name: the server has no session for it.
-  const canOpen = controls && actor.isOwn && path.endsWith('.ipynb') && !path.startsWith('/');
+  const canOpen = controls && item.isOwn && path.endsWith('.ipynb') && !path.startsWith('/');
   return canOpen ? (
     <button class="gpushare-Name" title={`Open ${path}`} onClick={() => controls.open(path)}>
-      {actor.name}
+      {item.name}
     </button>
   ) : (
     <span class="gpushare-Name" title={path}>
-      {actor.name}
+      {item.name}
     </span>
   );
 }
@@ -107,22 +100,18 @@ function Actions({ kernel, controls }: { kernel: Kernel; controls: Controls }) {
   );
 }
 
-export function WaitingRow(props: { entry: QueueEntry; actor?: Actor; controls?: Controls }) {
-  const { entry, actor, controls } = props;
+export function WaitingRow(props: { entry: QueueEntry; item?: KernelItem; controls?: Controls }) {
+  const { entry, item, controls } = props;
   const expected = entry.expected_seconds === null ? 'n/a' : `about ${duration(entry.expected_seconds)}`;
   return (
-    <li class="gpushare-Waiting" aria-label={actor?.name}>
+    <li class="gpushare-Waiting" aria-label={item?.name}>
       <div class="gpushare-Title">
         <span class="gpushare-Place" title="Its place in the queue">
           {entry.position}
         </span>
-        {actor ? (
-          <Name actor={actor} controls={controls} />
-        ) : (
-          <span class="gpushare-Name">{entry.kernel}</span>
-        )}
-        {controls && actor?.isOwn && (
-          <button onClick={() => controls.act(actor.kernel, 'cancel')}>Cancel</button>
+        {item ? <Name item={item} controls={controls} /> : <span class="gpushare-Name">{entry.kernel}</span>}
+        {controls && item?.isOwn && (
+          <button onClick={() => controls.act(item.kernel, 'cancel')}>Cancel</button>
         )}
       </div>
       <div class="gpushare-Reason">{entry.reason}</div>
@@ -141,7 +130,7 @@ export function Outsiders({ gpus }: { gpus: Gpu[] }) {
         {rows.map(row => (
           <li key={`${row.gpu} ${row.pid}`}>
             <div class="gpushare-Title">
-              <Swatch colour="var(--gpushare-card)" />
+              <Swatch colour="var(--gpushare-neutral)" />
               <span class="gpushare-Name">{row.name ?? 'Unattributed'}</span>
               {size(row.memory_used)}
             </div>

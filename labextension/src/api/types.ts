@@ -77,7 +77,7 @@ export interface Moment {
 }
 
 /** On the wire, `moments` has only the new ones. Once merged, it has all that are kept. */
-export interface Picture {
+export interface Snapshot {
   status: Status;
   moments: Moment[];
   own: string[];
@@ -85,7 +85,7 @@ export interface Picture {
 
 const MOMENTS_KEPT = 300;
 
-export function merge(earlier: Picture | null, update: Picture): Picture {
+export function merge(earlier: Snapshot | null, update: Snapshot): Snapshot {
   const first = update.moments[0]?.time ?? Infinity;
   const kept = earlier?.moments.filter(moment => moment.time < first) ?? [];
   return { ...update, moments: [...kept, ...update.moments].slice(-MOMENTS_KEPT) };

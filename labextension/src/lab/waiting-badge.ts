@@ -1,9 +1,9 @@
 import type { CodeCell } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
-import type { QueueEntry } from '../live/types';
+import type { QueueEntry } from '../api/types';
 
 /** Marks the cell that a notebook's kernel has begun, while it waits in the queue. */
-export class WaitingMark {
+export class WaitingBadge {
   private request?: string;
   private marked?: HTMLElement;
 

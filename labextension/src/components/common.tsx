@@ -1,8 +1,8 @@
 /** The small pieces that every section uses. */
 
 import type { ComponentChildren } from 'preact';
-import type { State } from '../live/types';
-import { duration, STATE_WORDS } from './words';
+import type { State } from '../api/types';
+import { duration, STATE_LABELS } from './format';
 
 export function Section(props: { title: string; children: ComponentChildren }) {
   return (
@@ -26,10 +26,10 @@ export function Swatch({ colour }: { colour: string }) {
   return <span class="gpushare-Swatch" style={{ background: colour }} />;
 }
 
-export function StateMark({ state }: { state: State }) {
+export function StateBadge({ state }: { state: State }) {
   return (
     <span class="gpushare-State" data-state={state}>
-      {STATE_WORDS[state]}
+      {STATE_LABELS[state]}
     </span>
   );
 }

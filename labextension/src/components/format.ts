@@ -1,10 +1,10 @@
 /** Readings as text, in the units of `model/values/sizes.py`. An unknown one is "n/a", never 0. */
 
-import type { Gpu, Kernel, Reading, State } from '../live/types';
+import type { Gpu, Kernel, Reading, State } from '../api/types';
 
 const GIB = 2 ** 30;
 
-export const STATE_WORDS: Record<State, string> = {
+export const STATE_LABELS: Record<State, string> = {
   running: 'running',
   yielding: 'yielding',
   queued: 'waiting',

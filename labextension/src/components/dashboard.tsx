@@ -1,17 +1,17 @@
-/** The whole picture, as the panel and the widget both draw it. */
+/** The whole status, as the panel and the widget both draw it. */
 
-import type { Picture } from '../live/types';
+import type { Snapshot } from '../api/types';
 import { Card } from './card';
 import { KernelRow, Outsiders, WaitingRow, type Controls } from './kernels';
-import { Notice, Section } from './parts';
-import { arrange } from './scene';
+import { Notice, Section } from './common';
+import { toViewModel } from './view-model';
 import { Timeline } from './timeline';
 
-export function Dashboard(props: { picture: Picture; controls?: Controls; isStale: boolean }) {
-  const { picture, controls } = props;
-  const { gpus, queue, problems } = picture.status;
-  const scene = arrange(picture);
-  const actors = [...scene.actors].sort((one, other) => Number(other.isOwn) - Number(one.isOwn));
+export function Dashboard(props: { snapshot: Snapshot; controls?: Controls; isStale: boolean }) {
+  const { snapshot, controls } = props;
+  const { gpus, queue, problems } = snapshot.status;
+  const view = toViewModel(snapshot);
+  const items = [...view.items].sort((one, other) => Number(other.isOwn) - Number(one.isOwn));
   return (
     <div class="gpushare-Dashboard" data-stale={props.isStale}>
       {problems.map(problem => (
@@ -19,7 +19,7 @@ export function Dashboard(props: { picture: Picture; controls?: Controls; isStal
           {problem}
         </Notice>
       ))}
-      {!gpus.length && !actors.length ? (
+      {!gpus.length && !items.length ? (
         <p class="gpushare-Empty">
           No GPU can be seen. <code>jupyter gpushare doctor</code> says why, and{' '}
           <code>jupyter gpushare demo --lab</code> works without one.
@@ -28,9 +28,9 @@ export function Dashboard(props: { picture: Picture; controls?: Controls; isStal
         <div class="gpushare-Columns">
           <div>
             {gpus.map(gpu => (
-              <Card key={gpu.uuid} gpu={gpu} scene={scene} />
+              <Card key={gpu.uuid} gpu={gpu} view={view} />
             ))}
-            {actors.length > 0 && <Timeline scene={{ ...scene, actors }} />}
+            {items.length > 0 && <Timeline view={{ ...view, items }} />}
           </div>
           <div>
             {queue.length > 0 && (
@@ -40,7 +40,7 @@ export function Dashboard(props: { picture: Picture; controls?: Controls; isStal
                     <WaitingRow
                       key={entry.kernel}
                       entry={entry}
-                      actor={actors.find(actor => actor.kernel.id === entry.kernel)}
+                      item={items.find(item => item.kernel.id === entry.kernel)}
                       controls={controls}
                     />
                   ))}
@@ -48,10 +48,10 @@ export function Dashboard(props: { picture: Picture; controls?: Controls; isStal
               </Section>
             )}
             <Section title="Kernels">
-              {actors.length ? (
+              {items.length ? (
                 <ul>
-                  {actors.map(actor => (
-                    <KernelRow key={actor.kernel.id} actor={actor} controls={controls} />
+                  {items.map(item => (
+                    <KernelRow key={item.kernel.id} item={item} controls={controls} />
                   ))}
                 </ul>
               ) : (

@@ -1,30 +1,30 @@
-import { merge, type Picture } from './types';
+import { merge, type Snapshot } from './types';
 
 /** A status bar needs only the server's own kernels. */
-export type Depth = 'brief' | 'full';
+export type Detail = 'brief' | 'full';
 
 const SHORTEST_RETRY_MS = 500;
 const LONGEST_RETRY_MS = 10_000;
 
 /** The server's stream. It is open only while something listens and the page can be seen. */
-export class Feed {
-  picture: Picture | null = null;
+export class StatusStream {
+  snapshot: Snapshot | null = null;
   state: 'connecting' | 'live' | 'lost' = 'connecting';
-  /** Whether `picture` has everything. */
+  /** Whether `snapshot` has everything. */
   isFull = false;
 
-  private listeners = new Map<() => void, Depth>();
-  private depth: Depth | null = null;
+  private listeners = new Map<() => void, Detail>();
+  private detail: Detail | null = null;
   private socket: WebSocket | null = null;
   private retry = 0;
-  private pause = SHORTEST_RETRY_MS;
+  private retryDelay = SHORTEST_RETRY_MS;
 
   constructor(private connect: (query: string) => WebSocket) {}
 
   /** Gives the function that ends it. */
-  listen(depth: Depth, listener: () => void): () => void {
+  listen(detail: Detail, listener: () => void): () => void {
     document.addEventListener('visibilitychange', this.adjust);
-    this.listeners.set(listener, depth);
+    this.listeners.set(listener, detail);
     this.adjust();
     return () => {
       this.listeners.delete(listener);
@@ -34,10 +34,10 @@ export class Feed {
   }
 
   private adjust = (): void => {
-    const depths = document.hidden ? [] : [...this.listeners.values()];
-    const depth = depths.includes('full') ? 'full' : (depths[0] ?? null);
-    if (depth === this.depth) return;
-    this.depth = depth;
+    const details = document.hidden ? [] : [...this.listeners.values()];
+    const detail = details.includes('full') ? 'full' : (details[0] ?? null);
+    if (detail === this.detail) return;
+    this.detail = detail;
     this.open();
   };
 
@@ -47,23 +47,23 @@ export class Feed {
       this.socket.onmessage = this.socket.onclose = null;
       this.socket.close();
     }
-    const isFull = this.depth === 'full';
-    this.socket = this.depth && this.connect(isFull ? '' : 'brief=1');
+    const isFull = this.detail === 'full';
+    this.socket = this.detail && this.connect(isFull ? '' : 'brief=1');
     if (!this.socket) return;
     this.socket.onmessage = (event: MessageEvent<string>) => {
-      this.picture = merge(isFull ? this.picture : null, JSON.parse(event.data) as Picture);
+      this.snapshot = merge(isFull ? this.snapshot : null, JSON.parse(event.data) as Snapshot);
       this.isFull = isFull;
-      this.pause = SHORTEST_RETRY_MS;
-      this.announce('live');
+      this.retryDelay = SHORTEST_RETRY_MS;
+      this.notify('live');
     };
     this.socket.onclose = () => {
-      this.retry = window.setTimeout(() => this.open(), this.pause);
-      this.pause = Math.min(2 * this.pause, LONGEST_RETRY_MS);
-      this.announce('lost');
+      this.retry = window.setTimeout(() => this.open(), this.retryDelay);
+      this.retryDelay = Math.min(2 * this.retryDelay, LONGEST_RETRY_MS);
+      this.notify('lost');
     };
   }
 
-  private announce(state: Feed['state']): void {
+  private notify(state: StatusStream['state']): void {
     this.state = state;
     for (const listener of [...this.listeners.keys()]) listener();
   }
