@@ -82,5 +82,5 @@ $(VENV)/lab.stamp: $(INSTALLED)
 	touch $@
 
 clean:
-	rm -rf $(VENV) dist jupyter_gpushare/*/lib jupyter_gpushare/widgets/static
+	rm -rf $(VENV) dist jupyter_gpushare/*/lib jupyter_gpushare/widgets/static jupyter_gpushare/hub/static/built
 	rm -rf labextension/dist labextension/lib labextension/node_modules

@@ -1,4 +1,4 @@
-"""Builds the JupyterLab extension and the widget's JavaScript. Needs Node.js, unless both are up to date.
+"""Builds the JupyterLab extension, the widget and the Hub's page. Needs Node.js, unless they are up to date.
 
 `python build_frontend.py [--install]` builds in place; `--install` also gives this environment the extension.
 """
@@ -13,7 +13,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 SOURCE = ROOT / "labextension"
-EXTENSION, WIDGET = SOURCE / "dist", ROOT / "jupyter_gpushare/widgets/static"
+EXTENSION = SOURCE / "dist"
+# Each has a folder to itself, inside the Python package.
+SCRIPTS = (
+    Path("jupyter_gpushare/widgets/static/widget.js"),
+    Path("jupyter_gpushare/hub/static/built/page.js"),
+)
 INSTALLED_EXTENSION = "share/jupyter/labextensions/jupyter-gpushare"
 OLDEST_NODE = (20, 19)
 _BUILT_FROM = EXTENSION / "sources.sha256"
@@ -26,13 +31,13 @@ class NotBuilt(Exception):
 
 def is_fresh() -> bool:
     """By content, since an sdist or a checkout keeps no useful dates."""
-    return _holds(_BUILT_FROM, _digest(_sources())) and (WIDGET / "widget.js").is_file()
+    return _holds(_BUILT_FROM, _digest(_sources())) and all((ROOT / script).is_file() for script in SCRIPTS)
 
 
 def build() -> None:
     """If this fails, nothing stale is left behind."""
     digest = _digest(_sources())
-    for folder in (EXTENSION, WIDGET):
+    for folder in (EXTENSION, *(ROOT / script.parent for script in SCRIPTS)):
         shutil.rmtree(folder, ignore_errors=True)
     install_tools()
     _npm("run", "--silent", "build")
@@ -81,7 +86,7 @@ if __name__ == "__main__":
     try:
         install_tools() if is_fresh() else build()
     except NotBuilt as error:
-        sys.exit(f"The JupyterLab extension cannot be built: {error}")
+        sys.exit(f"The JavaScript cannot be built: {error}")
     if "--install" in sys.argv:
         shutil.rmtree(Path(sys.prefix, INSTALLED_EXTENSION), ignore_errors=True)
         shutil.copytree(EXTENSION, Path(sys.prefix, INSTALLED_EXTENSION))

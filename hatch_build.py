@@ -10,8 +10,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 FRONTEND_VARIABLE = "JUPYTER_GPUSHARE_FRONTEND"
 WITHOUT_FRONTEND = (
-    "jupyter-gpushare is built without its JupyterLab extension, and `%gpushare watch` will be plain text: "
-    "{} The rest works. For those two, mend that and install again."
+    "jupyter-gpushare is built without its JupyterLab extension and its Hub page, and `%gpushare watch` will "
+    "be plain text: {} The rest works. For those three, mend that and install again."
 )
 
 
@@ -20,7 +20,7 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
         frontend = runpy.run_path(str(Path(self.root, "build_frontend.py")))
         has_frontend = self._build_frontend(frontend)
         if has_frontend:
-            build_data["artifacts"].append("/jupyter_gpushare/widgets/static/")
+            build_data["artifacts"] += [f"/{script.parent}/" for script in frontend["SCRIPTS"]]
         if self.target_name == "sdist":
             build_data["artifacts"].append("/labextension/dist/")
             return
@@ -48,7 +48,7 @@ class BuildHook(BuildHookInterface):  # type: ignore[type-arg]
             frontend["build"]()
         except frontend["NotBuilt"] as error:
             if mode == "require":
-                raise SystemExit(f"The JupyterLab extension cannot be built: {error}") from None
+                raise SystemExit(f"The JavaScript cannot be built: {error}") from None
             self.app.display_warning(WITHOUT_FRONTEND.format(error))
             return False
         return True

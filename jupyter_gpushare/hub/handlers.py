@@ -17,6 +17,7 @@ from jupyter_gpushare.hub.names import ROLE, SCOPE
 from jupyter_gpushare.hub.spans import SPANS
 from jupyter_gpushare.hub.spreadsheet import as_csv
 from jupyter_gpushare.model.errors import GpushareError
+from jupyter_gpushare.model.host import frontend
 from jupyter_gpushare.model.host.paths import system_folder
 from jupyter_gpushare.model.protocol import messages
 from jupyter_gpushare.model.values.priority import Priority
@@ -104,6 +105,8 @@ class _Handler(HubOAuthenticated, web.RequestHandler):  # type: ignore[misc]
 
 class PageHandler(_Handler):
     def get(self) -> None:
+        if not frontend.HUB_SCRIPT.is_file():
+            raise _Failure(503, frontend.NOT_BUILT)
         self.refuse("")
 
     def ask_for_login(self) -> None:
@@ -171,5 +174,5 @@ class DrainHandler(_Handler):
 
 class StaticHandler(web.StaticFileHandler):
     def set_extra_headers(self, path: str) -> None:
-        # The modules import one another by plain names, so a cached one could be an earlier release's.
+        # The files keep their names, so a cached one could be an earlier release's.
         self.set_header("Cache-Control", "no-cache")

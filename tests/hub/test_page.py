@@ -17,12 +17,15 @@ from tests.site import START_CUDA, eventually
 pytestmark = pytest.mark.xdist_group("hub")
 
 MARKUP = "<img src=x onerror=alert(1)><b>.ipynb"
+POLICY_BREACH = "Content Security Policy"
 
 
 @pytest.fixture(scope="module")
 def browser(shared_hub):
     if find_chromium() is None:
         pytest.skip("chromium is not on PATH")
+    if not frontend.is_built():
+        pytest.skip("the JavaScript is not built: run `make frontend`")
     with chromium() as browser:
         yield browser
 
@@ -36,6 +39,9 @@ def log_in(hub, browser):
             context.clear_cookies()
             page = context.new_page()
             page.on("pageerror", lambda error: errors.append(error.stack))
+            page.on(
+                "console", lambda said: POLICY_BREACH in said.text and errors.append(f"{page.url} {said}")
+            )
             page.goto(url)
             page.get_by_label("Username").fill(name)
             page.get_by_label("Password").fill(hub.password)
@@ -132,6 +138,18 @@ def test_the_role_opens_the_page_and_a_cookie_alone_does_not(hub, log_in):
     assert page.evaluate("fetch('.').then(reply => reply.text(), () => '')").count("xsrf") == 0
 
 
+def test_an_install_without_node_says_so_on_the_page(hub, log_in):
+    [built] = hub.host.folder.glob("python/lib/*/site-packages/jupyter_gpushare/hub/static/built")
+    moved = built.rename(built.with_name("moved"))
+    try:
+        page = log_in("teacher1")
+        expect(page.get_by_role("alert")).to_contain_text("its Hub page, which need Node.js to build")
+    finally:
+        moved.rename(built)
+    assert page.reload().headers["content-security-policy"].startswith("default-src 'self';")
+    expect(page.locator("#connection")).to_have_text("live")
+
+
 def test_bad_requests_are_explained(hub):
     def refusal(method, path, **options):
         reply = hub.teacher.ask_page(method, path, **options)
@@ -156,8 +174,6 @@ def test_a_student_is_refused_the_page_and_offered_nothing_on_another_users_kern
     student, other = hub.students
     page = log_in(student.name)
     expect(page.get_by_role("alert")).to_contain_text("for the Hub's administrators")
-    if not frontend.is_built():
-        pytest.skip("the JavaScript is not built: run `make frontend`")
 
     using_the_gpu(other.kernel("private.ipynb"))
     cell = {

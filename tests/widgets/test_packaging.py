@@ -26,9 +26,14 @@ def build_without_node(folder, target):
 def shipped(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-    return [
-        any(name.endswith(end) for name in names) for end in (EXTENSION, "widget.js", "cli/demo/tour.ipynb")
-    ]
+    ends = (
+        EXTENSION,
+        "widget.js",
+        "hub/static/built/page.js",
+        "hub/static/built/page.css",
+        "cli/demo/tour.ipynb",
+    )
+    return [any(name.endswith(end) for name in names) for end in ends]
 
 
 @pytest.mark.skipif(not frontend.is_built(), reason="the JavaScript is not built")
@@ -44,12 +49,12 @@ def test_an_sdist_installs_without_node_and_changed_sources_ship_nothing_stale(t
     (source / "build_native.py").write_text("def build_all(): pass")
 
     wheel, said = build_without_node(source, "wheel")
-    assert (shipped(wheel), "Node.js" in said) == ([True, True, True], False)
+    assert (shipped(wheel), "Node.js" in said) == ([True] * 5, False)
 
     with (source / "labextension/src/widget.tsx").open("a") as file:
         file.write("// changed")
     wheel, said = build_without_node(source, "wheel")
-    assert shipped(wheel) == [False, False, True]
+    assert shipped(wheel) == [False] * 4 + [True]
     assert "Node.js 20.19 or later, with npm, is missing" in said
     sdist, said = build_without_node(source, "sdist")
     assert (sdist, "cannot be built" in said) == (None, True)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 WIDGET_FOLDER = Path(__file__).parents[2] / "widgets" / "static"
+HUB_SCRIPT = Path(__file__).parents[2] / "hub" / "static" / "built" / "page.js"
 NOT_BUILT = (
-    "jupyter-gpushare was installed without its widget and its JupyterLab extension, which need Node.js to "
-    "build. Install Node.js 20.19 or later, and then jupyter-gpushare again."
+    "jupyter-gpushare was installed without its widget, its JupyterLab extension and its Hub page, which "
+    "need Node.js to build. Install Node.js 20.19 or later, and then jupyter-gpushare again."
 )
 
 

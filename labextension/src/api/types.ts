@@ -2,7 +2,8 @@
 
 export const PRIORITIES = ['high', 'normal', 'low'] as const;
 export type Priority = (typeof PRIORITIES)[number];
-export type State = 'idle' | 'running' | 'yielding' | 'queued' | 'parked';
+export const STATES = ['running', 'yielding', 'queued', 'parked', 'idle'] as const;
+export type State = (typeof STATES)[number];
 export type Action = 'priority' | 'park' | 'wake' | 'cancel';
 export type Reading = number | null;
 
@@ -28,6 +29,7 @@ export interface Gpu {
   sm_activity: Reading;
   tensor_activity: Reading;
   dram_activity: Reading;
+  draining: boolean;
 }
 
 export interface Kernel {
@@ -48,10 +50,15 @@ export interface Kernel {
   gated: boolean;
   observed: boolean;
   idle_seconds: Reading;
+  gpu_seconds: Reading;
   yielded_seconds: Reading;
   mps_pipe: string | null;
   compute_percent: Reading;
   stays_resident: string | null;
+}
+
+export function isInactive({ state }: Kernel): boolean {
+  return state === 'idle' || state === 'parked';
 }
 
 export interface QueueEntry {

@@ -1,47 +1,83 @@
-/** One GPU: its memory stacked by kernel, and who kept it busy. */
+/** One GPU: who holds its memory, and how busy it has been. */
 
+import type { ComponentChildren } from 'preact';
 import type { Gpu } from '../api/types';
+import { sum } from './collections';
+import { NEUTRAL } from './colours';
 import { Fact, TimeAxis } from './common';
-import { segments, type KernelItem, type Point, type ViewModel } from './view-model';
 import { isSimulated, percent, size, withUnit } from './format';
+import { segments, type History, type Point } from './history';
 
 const CARD_BUSY = 'The share of time in which anything ran on the card. Each kernel has a figure of its own.';
 
-export function Card({ gpu, view }: { gpu: Gpu; view: ViewModel }) {
-  const items = view.items.filter(item => item.kernel.gpus.includes(gpu.index));
-  const history = view.gpuHistories.get(gpu.index) ?? [];
+/** A kernel's or a user's part of a card. */
+export interface Share {
+  key: string;
+  name: string;
+  colour: string;
+  bytes: number;
+  points?: Point[];
+}
+
+interface CardProps {
+  gpu: Gpu;
+  shares: Share[];
+  history: History;
+  /** In the heading. */
+  action?: ComponentChildren;
+  /** Under the memory bar. */
+  legend?: ComponentChildren;
+  /** Before the card's own. */
+  facts?: ComponentChildren;
+}
+
+/** Those that hold memory, and then what the card has in use beyond them. */
+export function memoryHolders(gpu: Gpu, shares: Share[]): Share[] {
+  const bytes = (gpu.memory_used ?? 0) - sum(shares, share => share.bytes);
+  const rest = { key: '', name: 'Other or unattributed', colour: NEUTRAL, bytes };
+  return [...shares, rest].filter(share => share.bytes > 0);
+}
+
+export function Card({ gpu, shares, history, action, legend, facts }: CardProps) {
+  const points = history.gpus.get(gpu.index);
   const limit = gpu.power_limit_watts === null ? undefined : `The limit is ${gpu.power_limit_watts} W`;
   return (
-    <section class="gpushare-Card" aria-label={`GPU ${gpu.index}`}>
-      <header title={gpu.uuid}>
-        <h3>GPU {gpu.index}</h3>
+    <section class="gpushare-Card" aria-label={`GPU ${gpu.index}`} data-draining={gpu.draining}>
+      <header>
+        <h3 title={gpu.uuid}>GPU {gpu.index}</h3>
         <span class={isSimulated(gpu) ? 'gpushare-Simulated' : 'gpushare-Model'}>{gpu.name}</span>
+        {action}
       </header>
       <dl class="gpushare-Headline">
         <Fact label="Memory">
           {size(gpu.memory_used)} <small>of {size(gpu.memory_total)}</small>
         </Fact>
       </dl>
-      <MemoryStack gpu={gpu} items={items} />
+      <MemoryBar gpu={gpu} shares={shares} />
+      {legend}
       <dl class="gpushare-Headline">
         <Fact label="Card busy" hint={CARD_BUSY}>
           {percent(gpu.utilization)}
         </Fact>
       </dl>
-      {history.length > 0 && (
+      {points && (
         <>
           <svg class="gpushare-Chart" viewBox="0 0 100 100" preserveAspectRatio="none" role="img">
-            <title>Utilisation over time: the card's in grey, and each kernel's in its colour</title>
+            <title>
+              Utilisation over time: the card's in grey
+              {shares.some(share => share.points) && ", and each kernel's in its colour"}
+            </title>
             <path class="gpushare-Grid" d="M0 0H100M0 50H100" />
-            <Curve points={history} colour="var(--gpushare-neutral)" />
-            {items.map(item => (
-              <Curve key={item.kernel.id} points={item.history} colour={item.colour} />
-            ))}
+            <Curve points={points} colour={NEUTRAL} drawsZero />
+            {shares.map(
+              ({ key, points, colour }) => points && <Curve key={key} points={points} colour={colour} />,
+            )}
           </svg>
-          <TimeAxis seconds={view.spanSeconds} />
+          <TimeAxis seconds={history.spanSeconds} />
         </>
       )}
       <dl class="gpushare-Facts">
+        {facts}
         <Fact label="Power" hint={limit}>
           {withUnit(gpu.power_watts, ' W')}
         </Fact>
@@ -54,19 +90,11 @@ export function Card({ gpu, view }: { gpu: Gpu; view: ViewModel }) {
   );
 }
 
-function MemoryStack({ gpu, items }: { gpu: Gpu; items: KernelItem[] }) {
+function MemoryBar({ gpu, shares }: { gpu: Gpu; shares: Share[] }) {
   const total = gpu.memory_total;
   if (!total) return null;
-  const parts = items.map(({ kernel, name, colour }) => ({
-    key: kernel.id,
-    name,
-    colour,
-    bytes: kernel.memory_by_gpu[gpu.index] ?? 0,
-  }));
-  const rest = parts.reduce((left, part) => left - part.bytes, gpu.memory_used ?? 0);
-  parts.push({ key: '', name: 'Other or unattributed', colour: 'var(--gpushare-neutral)', bytes: rest });
-  const shown = parts.filter(part => part.bytes > 0);
-  const describe = (part: (typeof parts)[number]) => `${part.name}: ${size(part.bytes)}`;
+  const shown = memoryHolders(gpu, shares);
+  const describe = (part: Share) => `${part.name}: ${size(part.bytes)}`;
   return (
     <div class="gpushare-Stack" role="img" aria-label={shown.map(describe).join(', ') || 'No memory in use'}>
       {shown.map(part => (
@@ -80,19 +108,19 @@ function MemoryStack({ gpu, items }: { gpu: Gpu; items: KernelItem[] }) {
   );
 }
 
-/** An unknown reading leaves a gap. No line runs along zero, where it would hide the others. */
-function Curve({ points, colour }: { points: Point[]; colour: string }) {
+/** An unknown reading leaves a gap. Only the first curve runs along zero, since the others would hide it. */
+function Curve({ points, colour, drawsZero }: { points: Point[]; colour: string; drawsZero?: boolean }) {
   let [line, area] = ['', ''];
   for (const segment of segments(points, point => point.utilization === null)) {
     const [first] = segment;
-    if (!segment.some(point => point.utilization)) continue;
-    let before = first.utilization ?? 0;
+    if (first.utilization === null) continue;
+    let before = first.utilization;
     const start = `M${first.from.toFixed(2)} ${100 - before}`;
     line += start;
     area += start;
     for (const { to, utilization } of segment) {
       const place = `${to.toFixed(2)} ${100 - (utilization ?? 0)}`;
-      line += `${before || utilization ? 'L' : 'M'}${place}`;
+      line += `${drawsZero || before || utilization ? 'L' : 'M'}${place}`;
       area += `L${place}`;
       before = utilization ?? 0;
     }

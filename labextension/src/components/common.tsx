@@ -4,10 +4,13 @@ import type { ComponentChildren } from 'preact';
 import type { State } from '../api/types';
 import { duration, STATE_LABELS } from './format';
 
-export function Section(props: { title: string; children: ComponentChildren }) {
+export function Section(props: { title: string; tools?: ComponentChildren; children: ComponentChildren }) {
   return (
     <section class="gpushare-Section" aria-label={props.title}>
-      <h3>{props.title}</h3>
+      <header>
+        <h3>{props.title}</h3>
+        {props.tools}
+      </header>
       {props.children}
     </section>
   );
@@ -26,10 +29,10 @@ export function Swatch({ colour }: { colour: string }) {
   return <span class="gpushare-Swatch" style={{ background: colour }} />;
 }
 
-export function StateBadge({ state }: { state: State }) {
+export function StateBadge({ state, children }: { state: State; children?: ComponentChildren }) {
   return (
     <span class="gpushare-State" data-state={state}>
-      {STATE_LABELS[state]}
+      {children ?? STATE_LABELS[state]}
     </span>
   );
 }
@@ -43,10 +46,14 @@ export function TimeAxis({ seconds }: { seconds: number }) {
   );
 }
 
-export function Notice(props: { tone?: 'warning'; children: ComponentChildren }) {
+export function Notice(props: { tone?: 'warning'; role?: 'alert'; children: ComponentChildren }) {
   return (
-    <p class="gpushare-Notice" data-tone={props.tone} role="status">
+    <p class="gpushare-Notice" data-tone={props.tone} role={props.role ?? 'status'}>
       {props.children}
     </p>
   );
+}
+
+export function Empty(props: { children: ComponentChildren }) {
+  return <p class="gpushare-Empty">{props.children}</p>;
 }

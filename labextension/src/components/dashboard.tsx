@@ -1,17 +1,19 @@
 /** The whole status, as the panel and the widget both draw it. */
 
-import type { Snapshot } from '../api/types';
-import { Card } from './card';
+import type { Gpu, Snapshot } from '../api/types';
+import { Card, type Share } from './card';
 import { KernelRow, Outsiders, WaitingRow, type Controls } from './kernels';
-import { Notice, Section } from './common';
-import { toViewModel } from './view-model';
+import { Empty, Notice, Section } from './common';
+import { toHistory } from './history';
+import { kernelItems, type KernelItem } from './kernel-item';
 import { Timeline } from './timeline';
 
 export function Dashboard(props: { snapshot: Snapshot; controls?: Controls; isStale: boolean }) {
   const { snapshot, controls } = props;
   const { gpus, queue, problems } = snapshot.status;
-  const view = toViewModel(snapshot);
-  const items = [...view.items].sort((one, other) => Number(other.isOwn) - Number(one.isOwn));
+  const history = toHistory(snapshot.moments);
+  const inOrder = kernelItems(snapshot, history);
+  const items = [...inOrder].sort((one, other) => Number(other.isOwn) - Number(one.isOwn));
   return (
     <div class="gpushare-Dashboard" data-stale={props.isStale}>
       {problems.map(problem => (
@@ -20,17 +22,17 @@ export function Dashboard(props: { snapshot: Snapshot; controls?: Controls; isSt
         </Notice>
       ))}
       {!gpus.length && !items.length ? (
-        <p class="gpushare-Empty">
+        <Empty>
           No GPU can be seen. <code>jupyter gpushare doctor</code> says why, and{' '}
           <code>jupyter gpushare demo --lab</code> works without one.
-        </p>
+        </Empty>
       ) : (
         <div class="gpushare-Columns">
           <div>
             {gpus.map(gpu => (
-              <Card key={gpu.uuid} gpu={gpu} view={view} />
+              <Card key={gpu.uuid} gpu={gpu} shares={sharesOf(gpu, inOrder)} history={history} />
             ))}
-            {items.length > 0 && <Timeline view={{ ...view, items }} />}
+            {items.length > 0 && <Timeline items={items} seconds={history.spanSeconds} />}
           </div>
           <div>
             {queue.length > 0 && (
@@ -55,10 +57,10 @@ export function Dashboard(props: { snapshot: Snapshot; controls?: Controls; isSt
                   ))}
                 </ul>
               ) : (
-                <p class="gpushare-Empty">
+                <Empty>
                   No kernel is attached. Run <code>%gpushare attach</code>
                   {controls && ", or use the GPU button in a notebook's toolbar"}.
-                </p>
+                </Empty>
               )}
             </Section>
             <Outsiders gpus={gpus} />
@@ -67,4 +69,10 @@ export function Dashboard(props: { snapshot: Snapshot; controls?: Controls; isSt
       )}
     </div>
   );
+}
+
+function sharesOf(gpu: Gpu, items: KernelItem[]): Share[] {
+  return items
+    .filter(({ kernel }) => kernel.gpus.includes(gpu.index))
+    .map(({ kernel, ...item }) => ({ ...item, key: kernel.id, bytes: kernel.memory_by_gpu[gpu.index] ?? 0 }));
 }

@@ -27,14 +27,36 @@ export function size(bytes: Reading): string {
 
 export function duration(seconds: Reading): string {
   if (seconds === null) return 'n/a';
-  const [minutes, rest] = [Math.floor(seconds / 60), Math.floor(seconds % 60)];
-  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  if (seconds < 1) return `${Number(seconds.toFixed(1))} s`;
+  const [hours, minutes, rest] = [
+    Math.floor(seconds / 3600),
+    Math.floor(seconds / 60) % 60,
+    Math.floor(seconds % 60),
+  ];
+  if (hours) return minutes && hours < 100 ? `${hours} h ${minutes} min` : `${hours} h`;
   if (!minutes) return `${rest} s`;
   return rest && minutes < 10 ? `${minutes} min ${rest} s` : `${minutes} min`;
 }
 
+export function plural(count: number, noun: string): string {
+  return `${count} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function notebookName(kernel: Kernel): string | undefined {
+  return kernel.notebook?.split('/').pop();
+}
+
 export function kernelName(kernel: Kernel): string {
-  return kernel.notebook?.split('/').pop() || `${kernel.user}, PID ${kernel.pid}`;
+  return notebookName(kernel) || `${kernel.user}, PID ${kernel.pid}`;
+}
+
+/** The ways in which gpushare has less control of it than usual. */
+export function reducedControl(kernel: Kernel): string[] {
+  return [!kernel.gated && 'no gate', kernel.observed && 'only observed'].filter(note => note !== false);
+}
+
+export function errorText(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
 }
 
 export function gpuNumbers(kernel: Kernel): string {

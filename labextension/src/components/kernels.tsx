@@ -1,16 +1,17 @@
 /** The kernels, the queue, and the processes outside gpushare. */
 
-import { PRIORITIES, type Action, type Gpu, type Kernel, type Priority, type QueueEntry } from '../api/types';
+import { isInactive, type Gpu, type QueueEntry } from '../api/types';
+import { Actions, type KernelActions } from './actions';
+import { NEUTRAL } from './colours';
 import { Fact, Section, StateBadge, Swatch } from './common';
-import type { KernelItem } from './view-model';
-import { duration, gpuNumbers, percent, size } from './format';
+import { duration, gpuNumbers, percent, reducedControl, size } from './format';
+import type { KernelItem } from './kernel-item';
 
 const KERNEL_BUSY = 'The share of the last second in which this kernel had work in flight';
 
 /** What a view lets its user do to their own kernels. */
-export interface Controls {
+export interface Controls extends KernelActions {
   open: (path: string) => void;
-  act: (kernel: Kernel, action: Action, priority?: Priority) => void;
 }
 
 export function KernelRow({ item, controls }: { item: KernelItem; controls?: Controls }) {
@@ -22,10 +23,8 @@ export function KernelRow({ item, controls }: { item: KernelItem; controls?: Con
     `PID ${kernel.pid}${children > 0 ? ` +${children}` : ''}`,
     kernel.mps_pipe && `MPS${kernel.compute_percent ? `, ${kernel.compute_percent}% of SMs` : ''}`,
     !(controls && item.isOwn) && `${kernel.priority} priority`,
-    !kernel.gated && 'no gate',
-    kernel.observed && 'only observed',
+    ...reducedControl(kernel),
   ];
-  const isInactive = kernel.state === 'idle' || kernel.state === 'parked';
   return (
     <li class="gpushare-Kernel" aria-label={item.name}>
       <div class="gpushare-Title">
@@ -53,7 +52,7 @@ export function KernelRow({ item, controls }: { item: KernelItem; controls?: Con
         <Fact label="Yielded" hint="How long its launches were held back for others">
           {duration(kernel.yielded_seconds)}
         </Fact>
-        {isInactive && <Fact label="Idle">{duration(kernel.idle_seconds)}</Fact>}
+        {isInactive(kernel) && <Fact label="Idle">{duration(kernel.idle_seconds)}</Fact>}
       </dl>
       {controls && item.isOwn && <Actions kernel={kernel} controls={controls} />}
     </li>
@@ -72,31 +71,6 @@ function Name({ item, controls }: { item: KernelItem; controls?: Controls }) {
     <span class="gpushare-Name" title={path}>
       {item.name}
     </span>
-  );
-}
-
-function Actions({ kernel, controls }: { kernel: Kernel; controls: Controls }) {
-  const move = kernel.state === 'parked' ? 'wake' : 'park';
-  return (
-    <div class="gpushare-Actions">
-      <select
-        aria-label="Priority"
-        value={kernel.priority}
-        onChange={event => controls.act(kernel, 'priority', event.currentTarget.value as Priority)}
-      >
-        {PRIORITIES.map(priority => (
-          <option key={priority} value={priority}>
-            {priority} priority
-          </option>
-        ))}
-      </select>
-      <button
-        title={move === 'park' ? 'Move its GPU memory to host RAM' : 'Bring its memory back to the GPU'}
-        onClick={() => controls.act(kernel, move)}
-      >
-        {move === 'park' ? 'Park' : 'Wake'}
-      </button>
-    </div>
   );
 }
 
@@ -130,7 +104,7 @@ export function Outsiders({ gpus }: { gpus: Gpu[] }) {
         {rows.map(row => (
           <li key={`${row.gpu} ${row.pid}`}>
             <div class="gpushare-Title">
-              <Swatch colour="var(--gpushare-neutral)" />
+              <Swatch colour={NEUTRAL} />
               <span class="gpushare-Name">{row.name ?? 'Unattributed'}</span>
               {size(row.memory_used)}
             </div>

@@ -1,22 +1,22 @@
 /** Who ran, yielded, waited and was parked. */
 
+import { STATES } from '../api/types';
 import { Section, StateBadge, TimeAxis } from './common';
-import { segments, type KernelItem, type Point, type ViewModel } from './view-model';
 import { duration, STATE_LABELS } from './format';
+import { segments, type Point } from './history';
+import type { KernelItem } from './kernel-item';
 
-const STATES = ['running', 'yielding', 'queued', 'parked'] as const;
-
-export function Timeline({ view }: { view: ViewModel }) {
+export function Timeline({ items, seconds }: { items: KernelItem[]; seconds: number }) {
   return (
     <Section title="Timeline">
       <div class="gpushare-Timeline">
-        {view.items.map(item => (
-          <Lane key={item.kernel.id} item={item} seconds={view.spanSeconds} />
+        {items.map(item => (
+          <Lane key={item.kernel.id} item={item} seconds={seconds} />
         ))}
-        <TimeAxis seconds={view.spanSeconds} />
+        <TimeAxis seconds={seconds} />
       </div>
       <div class="gpushare-Legend">
-        {STATES.map(state => (
+        {STATES.filter(state => state !== 'idle').map(state => (
           <StateBadge key={state} state={state} />
         ))}
       </div>
@@ -30,7 +30,7 @@ function isUnused(point: Point): boolean {
 }
 
 function Lane({ item, seconds }: { item: KernelItem; seconds: number }) {
-  const bars = segments(item.history, point => isUnused(point) || point.state).flatMap(segment => {
+  const bars = segments(item.points, point => isUnused(point) || point.state).flatMap(segment => {
     const { from, state = 'idle' } = segment[0];
     const width = (segment.at(-1)?.to ?? from) - from;
     const unused = isUnused(segment[0]);

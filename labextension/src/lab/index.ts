@@ -6,11 +6,11 @@ import { PageConfig } from '@jupyterlab/coreutils';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { IStatusBar } from '@jupyterlab/statusbar';
 import type { Controls } from '../components/kernels';
-import { kernelName } from '../components/format';
+import { errorText, kernelName } from '../components/format';
 import { addCommands } from './commands';
 import { Notebooks } from './notebooks';
 import { Panel } from './panel';
-import { Server, textOf } from './server';
+import { Server } from './server';
 import { StatusItem } from './status-item';
 import '../../style/lab.css';
 
@@ -26,7 +26,7 @@ function activate(
     open: path => void app.commands.execute('docmanager:open', { path }),
     act: (kernel, action, priority) => {
       server.act(kernel, action, priority).catch(error => {
-        Notification.error(`${kernelName(kernel)}: ${textOf(error)}`, { autoClose: 8000 });
+        Notification.error(`${kernelName(kernel)}: ${errorText(error)}`, { autoClose: 8000 });
       });
     },
   };

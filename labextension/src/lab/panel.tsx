@@ -3,7 +3,7 @@ import { Widget } from '@lumino/widgets';
 import { render } from 'preact';
 import { Dashboard } from '../components/dashboard';
 import type { Controls } from '../components/kernels';
-import { Notice } from '../components/common';
+import { Empty, Notice } from '../components/common';
 import type { StatusStream } from '../api/stream';
 import { gpuIcon } from './icon';
 
@@ -61,7 +61,7 @@ export class Panel extends Widget {
         {snapshot && isFull ? (
           <Dashboard snapshot={snapshot} controls={isLost ? undefined : this.controls} isStale={isLost} />
         ) : (
-          !isLost && <p class="gpushare-Empty">Reading the GPUs…</p>
+          !isLost && <Empty>Reading the GPUs…</Empty>
         )}
       </>,
       this.node,

@@ -1,10 +1,11 @@
 import { Dialog, Notification, showDialog } from '@jupyterlab/apputils';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { ToolbarButton } from '@jupyterlab/ui-components';
+import { errorText } from '../components/format';
 import { attachNow, METADATA_KEY, readChoice, summary, type Choice, type Outcome } from './choice';
 import { ChoiceForm } from './choice-form';
 import { gpuIcon } from './icon';
-import { textOf, type Server } from './server';
+import type { Server } from './server';
 
 const NOTICE = { autoClose: 8000 };
 /** A page cannot always tell that a kernel is busy, as after a reload. */
@@ -39,7 +40,7 @@ export class Picker {
 
   async choose(): Promise<void> {
     let [choice, refusal] = [readChoice(this.stored), ''];
-    const status = await this.server.status().catch(error => void (refusal = textOf(error)));
+    const status = await this.server.status().catch(error => void (refusal = errorText(error)));
     do {
       const forget = Dialog.createButton({ label: 'Forget', accept: false, actions: ['forget'] });
       const { button, value } = await showDialog<Choice>({
@@ -55,7 +56,7 @@ export class Picker {
       if (button.actions.includes('forget')) return this.store(undefined);
       if (!button.accept || !value) return;
       choice = value;
-      refusal = await this.apply(choice).catch(textOf);
+      refusal = await this.apply(choice).catch(errorText);
     } while (refusal);
   }
 
@@ -131,7 +132,7 @@ export class Picker {
     if (!this.kernel) return;
     this.server.chooseForNextStart(this.kernel.id, this.stored ?? null).catch(error => {
       if (this.stored === undefined) return;
-      Notification.warning(`The choice of GPU in ${this.panel.title.label}: ${textOf(error)}`, NOTICE);
+      Notification.warning(`The choice of GPU in ${this.panel.title.label}: ${errorText(error)}`, NOTICE);
     });
   }
 }

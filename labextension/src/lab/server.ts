@@ -40,7 +40,3 @@ export class Server {
     return response;
   }
 }
-
-export function textOf(error: unknown): string {
-  return error instanceof Error ? error.message : String(error);
-}

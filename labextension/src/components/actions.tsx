@@ -1,0 +1,34 @@
+import { PRIORITIES, type Action, type Kernel, type Priority } from '../api/types';
+
+export interface KernelActions {
+  act: (kernel: Kernel, action: Action, priority?: Priority) => void;
+  isDisabled?: (kernel: Kernel, action: Action) => boolean;
+}
+
+/** Each drawing sets the menu to what the broker says, so a refused choice does not stay in it. */
+export function Actions({ kernel, controls }: { kernel: Kernel; controls: KernelActions }) {
+  const move = kernel.state === 'parked' ? 'wake' : 'park';
+  return (
+    <div class="gpushare-Actions">
+      <select
+        aria-label="Priority"
+        value={kernel.priority}
+        disabled={controls.isDisabled?.(kernel, 'priority')}
+        onChange={event => controls.act(kernel, 'priority', event.currentTarget.value as Priority)}
+      >
+        {PRIORITIES.map(priority => (
+          <option key={priority} value={priority}>
+            {priority} priority
+          </option>
+        ))}
+      </select>
+      <button
+        title={move === 'park' ? 'Move its GPU memory to host RAM' : 'Bring its memory back to the GPU'}
+        disabled={controls.isDisabled?.(kernel, move)}
+        onClick={() => controls.act(kernel, move)}
+      >
+        {move === 'park' ? 'Park' : 'Wake'}
+      </button>
+    </div>
+  );
+}
