@@ -78,7 +78,7 @@ class Service:
                 connection.send(wire.Detached())
             case wire.Join():
                 self.registry.join(connection, request.kernel)
-            case wire.Keep():
+            case wire.Checkpointed():
                 self.registry.keep(connection, request)
             case wire.Decline():
                 self.registry.decline(connection, request)

@@ -18,7 +18,7 @@ from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED
-from jupyter_gpushare.model.protocol.messages import Keep, KeeperNews, encode, reply_decoder
+from jupyter_gpushare.model.protocol.messages import Checkpointed, CheckpointerNews, encode, reply_decoder
 from jupyter_gpushare.nvidia.calls import CallFailed
 from jupyter_gpushare.nvidia.checkpoint import OUT_OF_MEMORY, Checkpointer, cause
 from jupyter_gpushare.nvidia.nvml import Nvml
@@ -82,7 +82,7 @@ class _Keeper:
         self._wanted_by: set[str] = set()
         self._attempt, self._may_go = 1, False
         self._broker: socket.socket | None = None
-        self._declared: Keep | None = None
+        self._declared: Checkpointed | None = None
         self._unread = b""
         self._hears_kernel = True
         self._heard_kernel_at = self._heard_broker_at = self._connect_at = time.monotonic()
@@ -122,7 +122,7 @@ class _Keeper:
                 self._broker, self._declared, self._unread = reach_broker(), None, b""
             self._heard_broker_at = time.monotonic()
             self._connect_at = time.monotonic() + RECONNECT_SECONDS
-        keep = Keep(self._kernel, self._held, self._attempt if self._wanted_by else 0)
+        keep = Checkpointed(self._kernel, self._held, self._attempt if self._wanted_by else 0)
         if self._broker and keep != self._declared:
             self._declared, self._may_go = keep, False
             with contextlib.suppress(OSError):  # Reading tells.
@@ -158,10 +158,10 @@ class _Keeper:
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in lines:
             with contextlib.suppress(ValueError):
-                if isinstance(news := reply_decoder.decode(line), KeeperNews):
+                if isinstance(news := reply_decoder.decode(line), CheckpointerNews):
                     self._take(news)
 
-    def _take(self, news: KeeperNews) -> None:
+    def _take(self, news: CheckpointerNews) -> None:
         match news.state:
             case "go":
                 self._may_go = True

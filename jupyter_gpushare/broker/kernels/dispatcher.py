@@ -11,7 +11,7 @@ import msgspec
 from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.kernels.parking import Mover
 from jupyter_gpushare.broker.storage.recorder import Recorder
-from jupyter_gpushare.model.protocol.messages import CellNews, KeeperNews, RoomNews
+from jupyter_gpushare.model.protocol.messages import CellNews, CheckpointerNews, RoomNews
 from jupyter_gpushare.scheduling.events import (
     Admit,
     Answer,
@@ -95,14 +95,14 @@ class Dispatcher:
         for start in range(0, len(everyone), BEATS_AT_A_TIME):
             now, some = time.monotonic(), everyone[start : start + BEATS_AT_A_TIME]
             stirred += [
-                member for name, member in some if member.beat(now) or name in active or member.keeper
+                member for name, member in some if member.beat(now) or name in active or member.checkpointer
             ]
             await asyncio.sleep(0)
         stirred = [member for member in stirred if self.members.get(member.id) is member]
         for member in stirred:
             self.read(member)
-            if member.keeper:
-                member.keeper[0].send(KeeperNews("kept"))
+            if member.checkpointer:
+                member.checkpointer[0].send(CheckpointerNews("kept"))
         self._tick()
         self._recorder.beat(stirred)
         self.mover.offer()

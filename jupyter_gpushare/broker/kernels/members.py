@@ -7,7 +7,7 @@ from jupyter_gpushare.broker.access.identity import Identity
 from jupyter_gpushare.broker.kernels.exits import ExitWatch
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.gate.pages import Pages, Totals
-from jupyter_gpushare.model.protocol.messages import CellNews, Keep
+from jupyter_gpushare.model.protocol.messages import CellNews, Checkpointed
 from jupyter_gpushare.model.status.snapshot import KernelStatus
 from jupyter_gpushare.scheduling.events import ClaimChanged, KernelDeclared
 
@@ -51,7 +51,7 @@ class Member:
     session_is_settled: bool = False
     """Its first declaration, which only says how things stand, has been heard."""
     gates: dict[Connection, GatedProcess] = field(default_factory=dict)
-    keeper: tuple[Connection, Keep] | None = None
+    checkpointer: tuple[Connection, Checkpointed] | None = None
     """While the owner is deeply parked."""
     departed: Totals = field(default_factory=Totals)
     owners_share: Totals = field(default_factory=Totals)

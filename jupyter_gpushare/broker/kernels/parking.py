@@ -11,7 +11,7 @@ from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.model.containers.round_robin import RoundRobin
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED, MoveOutcome
-from jupyter_gpushare.model.protocol.messages import Checkpoint, Done, KeeperNews, Refusal
+from jupyter_gpushare.model.protocol.messages import Checkpoint, CheckpointerNews, Done, Refusal
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.events import Answer, Event, MemoryChanged, Park, ParkEnded
 from jupyter_gpushare.scheduling.idleness import Offers
@@ -28,7 +28,7 @@ class _Move:
     is_wake: bool
     began: float = field(default_factory=time.monotonic)
     orders: dict[Connection, int] = field(default_factory=dict)
-    awaits_keeper: bool = False
+    awaits_checkpointer: bool = False
     outcomes: set[MoveOutcome] = field(default_factory=set)
     reason: str | None = None
     callers: list[Connection] = field(default_factory=list)
@@ -91,23 +91,23 @@ class Mover:
             for caller in earlier.callers:
                 caller.send(Refusal("It was parked again meanwhile."))
         move = self._moves[member] = _Move(is_wake=False)
-        if park.deep and member.session and not member.keeper:
-            move.awaits_keeper = True
+        if park.deep and member.session and not member.checkpointer:
+            move.awaits_checkpointer = True
             member.session.send(Checkpoint(park.kind == "park as asked", self._host_headroom))
         for connection, gate in member.gates.items():
-            if not member.is_owners(gate) or not (move.awaits_keeper or member.keeper):
+            if not member.is_owners(gate) or not (move.awaits_checkpointer or member.checkpointer):
                 move.orders[connection] = gate.pages.move(park.kind)
                 connection.nudge()
-        if member.keeper:
+        if member.checkpointer:
             move.outcomes.add("done")
         asyncio.get_running_loop().call_soon(self.read, member)
 
     def wake(self, member: Member) -> None:
         if member in self._moves:
             return
-        move = self._moves[member] = _Move(is_wake=True, awaits_keeper=member.keeper is not None)
-        if member.keeper:
-            member.keeper[0].send(KeeperNews("wanted"))
+        move = self._moves[member] = _Move(is_wake=True, awaits_checkpointer=member.checkpointer is not None)
+        if member.checkpointer:
+            member.checkpointer[0].send(CheckpointerNews("wanted"))
         for connection, gate in member.gates.items():
             move.orders[connection] = gate.pages.move("wake")
             connection.nudge()
@@ -132,15 +132,15 @@ class Mover:
         for connection in move.orders.keys() & member.gates.keys():
             member.gates[connection].pages.withdraw_move()
             connection.nudge()
-        if member.keeper:
-            member.keeper[0].send(KeeperNews("unwanted"))
+        if member.checkpointer:
+            member.checkpointer[0].send(CheckpointerNews("unwanted"))
         for caller in move.callers:
             caller.send(Refusal("The wake was cancelled."))
         return True
 
     def declined(self, member: Member, reason: str) -> None:
-        if (move := self._moves.get(member)) and move.awaits_keeper:
-            move.awaits_keeper, move.reason = False, reason
+        if (move := self._moves.get(member)) and move.awaits_checkpointer:
+            move.awaits_checkpointer, move.reason = False, reason
             move.outcomes.add("failed")
             self.read(member)
 
@@ -150,7 +150,7 @@ class Mover:
             gate.pages.answer(answer.demand.serial, answer.reply)
             connection.nudge()
         elif answer.reply in ("go", "cancelled"):
-            connection.send(KeeperNews("go" if answer.reply == "go" else "cancelled"))
+            connection.send(CheckpointerNews("go" if answer.reply == "go" else "cancelled"))
 
     def _tell_holdings(self, member: Member) -> None:
         self._sources[member] = sources_of(member)
@@ -171,13 +171,17 @@ class Mover:
                 else:
                     continue
             del move.orders[connection]
-        if move.awaits_keeper and (member.keeper is None) == move.is_wake:
-            move.awaits_keeper = False
+        if move.awaits_checkpointer and (member.checkpointer is None) == move.is_wake:
+            move.awaits_checkpointer = False
             move.outcomes.add("done")
-        elif move.awaits_keeper and not move.is_wake and (waited > CHECKPOINT_SECONDS or not member.session):
-            move.awaits_keeper = False
+        elif (
+            move.awaits_checkpointer
+            and not move.is_wake
+            and (waited > CHECKPOINT_SECONDS or not member.session)
+        ):
+            move.awaits_checkpointer = False
             move.outcomes.add("silent")
-        return not move.orders and not move.awaits_keeper
+        return not move.orders and not move.awaits_checkpointer
 
     def _end(self, member: Member, move: _Move) -> None:
         del self._moves[member]
@@ -202,7 +206,7 @@ class Mover:
                 else "Its context stays"
             )
             reply = Done(
-                f"Parked {format_size(parked)}." + ("" if member.keeper else f" {stays} on the GPU.")
+                f"Parked {format_size(parked)}." + ("" if member.checkpointer else f" {stays} on the GPU.")
             )
         for caller in move.callers:
             caller.send(reply)

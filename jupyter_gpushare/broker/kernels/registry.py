@@ -12,9 +12,9 @@ from jupyter_gpushare.gate.pages import Pages
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import (
     Attach,
+    Checkpointed,
     Declare,
     Decline,
-    Keep,
     KernelInfo,
     Reranked,
     id_from,
@@ -88,15 +88,15 @@ class Registry:
             for file in pages.files:
                 os.close(file)
 
-    def keep(self, connection: Connection, request: Keep) -> None:
+    def keep(self, connection: Connection, request: Checkpointed) -> None:
         member = self.known(request.kernel)
         self._check_user(member, connection)
-        if not member.keeper or member.keeper[0] is not connection:
+        if not member.checkpointer or member.checkpointer[0] is not connection:
             if connection in self._by_connection:
-                raise UsageError("A keeper needs a connection of its own.")
-            if member.keeper:
-                self._dismiss(member.keeper[0])
-        member.keeper, self._by_connection[connection] = (connection, request), member
+                raise UsageError("A checkpointer needs a connection of its own.")
+            if member.checkpointer:
+                self._dismiss(member.checkpointer[0])
+        member.checkpointer, self._by_connection[connection] = (connection, request), member
         self._dispatcher.mover.read(member)
 
     def decline(self, connection: Connection, request: Decline) -> None:
@@ -120,8 +120,8 @@ class Registry:
         if gate := member.remove_gate(connection):
             gate.exit.cancel()
             gate.pages.give(hold=False, in_flight=None)
-        if member.keeper and member.keeper[0] is connection:
-            member.keeper = None
+        if member.checkpointer and member.checkpointer[0] is connection:
+            member.checkpointer = None
         self._dispatcher.read(member)
         if member.session is connection:
             member.session = None
@@ -185,8 +185,8 @@ class Registry:
     def _drop_if_empty(self, member: Member) -> None:
         self.changes += 1
         if not member.owner and not member.gates:
-            if member.keeper:
-                self._dismiss(member.keeper[0])
+            if member.checkpointer:
+                self._dismiss(member.checkpointer[0])
             self._dispatcher.drop(member)
 
 

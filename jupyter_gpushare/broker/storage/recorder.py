@@ -56,7 +56,7 @@ class Recorder:
         self._cells: deque[tuple[str, CellRecord]] = deque(maxlen=MOST_UNWRITTEN)
         self._usage: dict[tuple[int, str], list[float]] = {}
         self._flushed_at = time.monotonic()
-        self._offer_order = RoundRobin(self._accounts, CHARGES_A_BEAT)
+        self._charge_order = RoundRobin(self._accounts, CHARGES_A_BEAT)
         store.submit(lambda database: tables.latest_cells(database, MOST_EXPECTATIONS), self._recall)
 
     def expectation(self, user: str, code: str | None) -> Expectation | None:
@@ -87,7 +87,7 @@ class Recorder:
     def beat(self, stirred: Iterable[Member]) -> None:
         """The others only hold memory, and are charged a few at a time."""
         now = time.monotonic()
-        for member in {*stirred, *self._offer_order.next_few()}:
+        for member in {*stirred, *self._charge_order.next_few()}:
             self._charge(member, now)
         if now - self._flushed_at >= FLUSH_SECONDS:
             self.flush()

@@ -143,8 +143,8 @@ class GetActions(_Request, frozen=True):
     pass
 
 
-class Keep(_Request, frozen=True):
-    """From the process that keeps a deeply parked kernel. Answered with KeeperNews."""
+class Checkpointed(_Request, frozen=True):
+    """From the process that keeps a deeply parked kernel. Answered with CheckpointerNews."""
 
     kernel: Identifier
     held: BytesByGpu
@@ -222,7 +222,7 @@ class Checkpoint(Struct, frozen=True, tag=True):
     host_headroom: int
 
 
-class KeeperNews(Struct, frozen=True, tag=True):
+class CheckpointerNews(Struct, frozen=True, tag=True):
     state: Literal["kept", "wanted", "unwanted", "go", "cancelled"]
 
 
@@ -238,7 +238,7 @@ Request = (
     | GetStatus
     | Watch
     | Act
-    | Keep
+    | Checkpointed
     | Decline
     | Hello
     | Drain
@@ -256,7 +256,7 @@ Reply = (
     | Reranked
     | RoomNews
     | Checkpoint
-    | KeeperNews
+    | CheckpointerNews
     | HistoryReply
     | UsageReply
     | ActionsReply

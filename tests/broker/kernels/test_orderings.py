@@ -44,9 +44,9 @@ def test_a_park_just_after_a_restart_waits_for_the_kernels_gates(rig):
 
 def test_a_keeper_that_was_replaced_may_outlast_its_kernel(rig):
     session = rig.session()
-    first = rig.client().send(wire.Keep(KERNEL.id, {}))
-    rig.client().send(wire.Keep(KERNEL.id, {}))
-    assert "of its own" in session.send(wire.Keep(KERNEL.id, {})).reply().reason
+    first = rig.client().send(wire.Checkpointed(KERNEL.id, {}))
+    rig.client().send(wire.Checkpointed(KERNEL.id, {}))
+    assert "of its own" in session.send(wire.Checkpointed(KERNEL.id, {})).reply().reason
     rig.ask(wire.Detach(KERNEL.id))
     first.close()
     assert not rig.errors

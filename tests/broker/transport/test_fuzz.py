@@ -60,7 +60,7 @@ def requests(cards):
         declarations,
         st.builds(wire.Attach, kernels, gpus),
         st.builds(wire.Join, kernels),
-        st.builds(wire.Keep, ids, held, numbers),
+        st.builds(wire.Checkpointed, ids, held, numbers),
         st.builds(wire.Act, ids, actions, st.none() | classes, flags, names),
         rare,
     ]
