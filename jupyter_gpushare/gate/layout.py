@@ -56,6 +56,15 @@ class Offer(Struct):
     bytes = Word(64)
 
 
+class Terms(Struct):
+    """What holds on one GPU, which the process may not have used yet."""
+
+    uuid = Bytes(UUID_BYTES)
+    room = Word(64)  # What its own memory and the free figure that it is shown add up to.
+    has_room = Word(32)  # If not, it is shown the driver's figure.
+    asks_first = Word(32)  # Memory that cannot be parked is asked for before it is taken.
+
+
 class DeviceOrders(Struct):
     to_free = Word(64)  # By a park that is partial.
 
@@ -75,6 +84,9 @@ class Orders(Struct):
     reclaimable = Array(Offer, MAX_DEVICES)  # What idle kernels would give up.
     move_is_partial = Word(32)
     devices = Array(DeviceOrders, MAX_DEVICES)  # In the order of the report's.
+    terms = Array(Terms, MAX_DEVICES)
+    keeps_host_pages = Word(32)  # After a wake, for the next park.
+    park_is_paused = Word(32)
 
 
 class DeviceReport(Struct):
@@ -86,6 +98,12 @@ class DeviceReport(Struct):
     memory_parked = Word(64)
     memory_needed = Word(64)  # This and the next are of the demand.
     memory_free = Word(64)
+
+
+class DeviceParking(Struct):
+    largest = Word(64)  # Of the movable allocations on the GPU.
+    stack = Word(64)  # What shrinking its contexts would free.
+    shrunk = Word(64)  # What that has freed, and a wake needs back.
 
 
 class Report(Struct):
@@ -108,3 +126,7 @@ class Report(Struct):
     demand_episode = Word(32)  # The same for as long as one call waits.
     demand_kind = Choice[DemandKind](DemandKind)
     devices = Array(DeviceReport, MAX_DEVICES)
+    parking = Array(DeviceParking, MAX_DEVICES)  # In the same order.
+    host_spare = Word(64)  # Host pages that are kept for the next park.
+    demand_is_fixed = Word(32)  # What it asks for could not be parked afterwards.
+    demand_will_retry = Word(32)  # If it is refused, the caller frees its cache and asks again.

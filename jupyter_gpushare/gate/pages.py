@@ -7,8 +7,8 @@ import operator
 import os
 import secrets
 import uuid
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from jupyter_gpushare.gate import layout
@@ -48,7 +48,7 @@ class Totals(NamedTuple):
 
 @dataclass(frozen=True)
 class MemoryReport:
-    """Sizes are by GPU, and leave out zeros and unknowns."""
+    """Sizes are by GPU, and leave out zeros and unknowns. `layout.py` describes them."""
 
     resident: Mapping[str, int]
     movable: Mapping[str, int]
@@ -62,6 +62,12 @@ class MemoryReport:
     demand: int
     demand_episode: int
     demand_kind: DemandKind
+    demand_is_fixed: bool = False
+    demand_will_retry: bool = False
+    largest: Mapping[str, int] = field(default_factory=dict)
+    stack: Mapping[str, int] = field(default_factory=dict)
+    shrunk: Mapping[str, int] = field(default_factory=dict)
+    host_spare: int = 0
 
 
 class Pages:
@@ -71,6 +77,7 @@ class Pages:
         self._gpus: list[str] = []
         self._memory: tuple[int, MemoryReport] | None = None
         self._offered: dict[str, int] = {}
+        self._terms: dict[str, tuple[int | None, bool]] = {}
         # Random, so that neither can be mistaken for a dead broker's last.
         self._beats, self._moves = secrets.randbits(32), secrets.randbelow(layout.MOST_MOVES)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
@@ -117,7 +124,25 @@ class Pages:
     def answer(self, demand: int, reply: DemandReply) -> None:
         self._orders.reply = demand << layout.REPLY_BITS | layout.REPLIES[reply]
 
-    def offer(self, reclaimable: Mapping[str, int]) -> None:
+    def pause_park(self, paused: bool) -> None:
+        self._orders.park_is_paused = paused
+
+    def offer(self, room: Mapping[str, int], ask_first: Collection[str], keeps_host_pages: bool) -> None:
+        """Replaces the last offer. The process needs a nudge to let go of its host pages."""
+        self._orders.keeps_host_pages = keeps_host_pages
+        # A GPU keeps its place, so that the process never reads one's terms as another's.
+        for gpu in (*room, *ask_first):
+            self._terms.setdefault(gpu, (None, False))
+        for terms, (gpu, before) in zip(self._orders.terms, self._terms.items(), strict=False):
+            if (now := (room.get(gpu), gpu in ask_first)) != before:
+                self._terms[gpu] = now
+                with contextlib.suppress(ValueError):  # A client can name a GPU anything.
+                    terms.uuid = uuid.UUID(gpu.removeprefix("GPU-")).bytes
+                    if gpu in room:
+                        terms.room = max(room[gpu], 0)
+                    terms.has_room, terms.asks_first = gpu in room, gpu in ask_first
+
+    def offer_reclaimable(self, reclaimable: Mapping[str, int]) -> None:
         """What the process may count as free on each GPU, beyond what is."""
         for gpu in reclaimable:
             self._offered.setdefault(gpu, 0)
@@ -177,18 +202,25 @@ class Pages:
         # The gate writes these two last, so what is read after them is at least as new.
         demand, move_done = report.demand, report.move_done
         devices = dict(zip(self.gpus(), report.devices, strict=False))
+        parking = dict(zip(devices, report.parking, strict=False))
         needed = {gpu: size for gpu, device in devices.items() if (size := device.memory_needed)}
         return MemoryReport(
             demand=demand,
             move_done=move_done,
             demand_episode=report.demand_episode,
             demand_kind=report.demand_kind,
+            demand_is_fixed=bool(report.demand_is_fixed),
+            demand_will_retry=bool(report.demand_will_retry),
             move_outcome=report.move_outcome,
             park_state=report.park_state,
             hazards=hazards_in(report.hazards),
             resident={gpu: size for gpu, device in devices.items() if (size := device.memory_resident)},
             movable={gpu: size for gpu, device in devices.items() if (size := device.memory_movable)},
             parked={gpu: size for gpu, device in devices.items() if (size := device.memory_parked)},
+            largest={gpu: size for gpu, device in parking.items() if (size := device.largest)},
+            stack={gpu: size for gpu, device in parking.items() if (size := device.stack)},
+            shrunk={gpu: size for gpu, device in parking.items() if (size := device.shrunk)},
+            host_spare=report.host_spare,
             needed=needed,
             free={gpu: size for gpu in needed if (size := devices[gpu].memory_free) != layout.UNKNOWN_MEMORY},
         )

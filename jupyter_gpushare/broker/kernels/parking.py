@@ -79,7 +79,7 @@ class Mover:
 
     def offer_to(self, member: Member) -> None:
         for gate in member.gates.values():
-            gate.pages.offer(self._offers.to(self._scheduler.kernels[member.id]))
+            gate.pages.offer_reclaimable(self._offers.to(self._scheduler.kernels[member.id]))
 
     def forget(self, member: Member) -> None:
         self._sources.pop(member, None)

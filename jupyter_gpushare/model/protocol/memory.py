@@ -6,8 +6,8 @@ from typing import Literal
 ParkState = Literal["here", "leaving", "away", "returning"]
 MoveKind = Literal["park if idle", "park", "park as asked", "wake"]
 MoveOutcome = Literal["done", "nothing", "busy", "capturing", "host full", "unsafe", "failed", "silent"]
-DemandKind = Literal["allocation", "driver", "wake"]
-"""A `driver` demand is for a context or for code, of a size that only the driver knows."""
+DemandKind = Literal["allocation", "driver", "wake", "context"]
+"""Only the driver knows the size of a `context` demand, or of a `driver` one: for code or stacks."""
 DemandReply = Literal["go", "again", "refused", "cancelled"]
 
 HAZARDS = {
