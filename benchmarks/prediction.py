@@ -15,11 +15,11 @@ import msgspec
 
 from benchmarks import profiled
 from benchmarks.interference.workloads import BACKGROUNDS, FOREGROUNDS
-from jupyter_gpushare.cli.notebook import CellFailed
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.profiling.analyse.prediction import forecast
 from jupyter_gpushare.profiling.records import Recording
 from jupyter_gpushare.profiling.report.result import Profile
+from jupyter_gpushare.rig.notebook import CellFailed
 
 TARGET = 0.25
 # A background never waits for a step, so it is profiled in runs of several.

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from benchmarks.interference.machine import find_gpu
+from benchmarks.common.machine import find_gpu
+from benchmarks.common.rig import BenchmarkRig
 from benchmarks.interference.modes import Access
 from benchmarks.interference.mps import MpsDaemon, is_installed
 from benchmarks.interference.worker import Worker
 from benchmarks.interference.workloads import Workload
-from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.model.errors import GpushareError, SetupError
 from jupyter_gpushare.nvidia.mps.control import PIPE, PROGRAM
 from jupyter_gpushare.profiling.records import Recording
@@ -134,22 +133,19 @@ def kernels(options: argparse.Namespace, workloads: Sequence[Workload], log: Log
     uuid, log.samples["machine"] = find_gpu(options.gpu)
     log.say(", ".join(f"{key}: {value}" for key, value in log.samples["machine"].items()))
     log.save()
-    with private_broker() as (folder, inherited), ExitStack() as cleanup:
-        env = {name: value for name, value in inherited.items() if not name.startswith("CUDA_MPS_")}
-        env.pop("PYTHONSTARTUP", None)
+    with BenchmarkRig() as rig:
         attach = f"%gpushare attach --gpu {options.gpu} --no-park"
         if options.mps:
             if not is_installed():
                 raise SetupError(f"--mps needs {PROGRAM} on the PATH.")
-            daemon = MpsDaemon(folder / "mps", uuid, env)
+            daemon = MpsDaemon(rig.folder / "mps", uuid, rig.env)
             daemon.start()
-            cleanup.callback(daemon.stop)
+            rig.callback(daemon.stop)
             attach += f" --mps {daemon.env[PIPE]}"
         started: list[Kernel] = []
-        cleanup.callback(_take_down, started)
+        rig.callback(_take_down, started)
         for workload in workloads:
-            own = {**env, "IPYTHONDIR": os.fspath(folder / f"ipython-{workload.name}")}
-            started.append(Kernel(Access.MPS if options.mps else Access.GATED, workload, own))
+            started.append(Kernel(Access.MPS if options.mps else Access.GATED, workload, rig.kernel_env()))
         for kernel in started:
             kernel.attach = attach
             kernel.evaluate("%load_ext jupyter_gpushare")

@@ -21,14 +21,11 @@ from pathlib import Path
 import psutil
 
 from jupyter_gpushare.broker.storage import tables
-from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.client.calls import call
-from jupyter_gpushare.client.discovery import find_broker
-from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE
 from jupyter_gpushare.model.protocol import messages as wire
 from jupyter_gpushare.model.status.records import CellRecord
 from jupyter_gpushare.model.status.views import table
-from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.rig.broker import PrivateBroker
 
 GPUS = 8
 # Clients, and cells in the store.
@@ -38,17 +35,16 @@ SECONDS_BETWEEN_A_CLIENTS_CELLS = 5
 SHARE_IN_A_CELL = 0.03
 
 
-def connect(runtime: Path) -> socket.socket:
-    connection = find_broker(runtime)
-    assert connection is not None
+def connect(private: PrivateBroker) -> socket.socket:
+    connection = private.connect()
     connection.settimeout(30)
     return connection
 
 
 class Client:
-    def __init__(self, runtime: Path, gpu: str) -> None:
+    def __init__(self, private: PrivateBroker, gpu: str) -> None:
         self._info = wire.KernelInfo(secrets.token_hex(6), (gpu,), "normal", gated=True, parks=True)
-        self._session, self._gate = connect(runtime), connect(runtime)
+        self._session, self._gate = connect(private), connect(private)
         self._replies = self._session.makefile("rb")
         self._serial = 0
         self._declare(False)
@@ -83,7 +79,6 @@ class Client:
 
 
 def fill_store(runtime: Path, cells: int) -> None:
-    runtime.mkdir(mode=0o700)
     records = [
         (
             f"user{number // 1000}",
@@ -97,21 +92,21 @@ def fill_store(runtime: Path, cells: int) -> None:
 
 
 def measure(count: int, cells: int) -> list[object]:
-    with private_broker() as (folder, environment), contextlib.ExitStack() as cleanup:
-        runtime = Path(environment[RUNTIME_VARIABLE])
-        fill_store(runtime, cells)
+    with PrivateBroker() as private:
+        private.simulate(GPUS)
+        fill_store(private.runtime, cells)
         start = [sys.executable, "-m", "jupyter_gpushare", "broker", "--detach"]
-        subprocess.run(start, env=SimulatedMachine(folder, GPUS).environment(environment), check=True)
-        status = call(connect(runtime), wire.GetStatus(), wire.StatusReply).status
+        subprocess.run(start, env=private.env, check=True)
+        status = private.snapshot()
         assert status.broker is not None
         broker = psutil.Process(status.broker.pid)
-        clients = [Client(runtime, status.gpus[number % GPUS].uuid) for number in range(count)]
+        clients = [Client(private, status.gpus[number % GPUS].uuid) for number in range(count)]
         for client in clients:
-            cleanup.callback(client.close)
+            private.callback(client.close)
         for _ in range(round(count * SHARE_IN_A_CELL)):
             clients.pop().begin_ordinary_cell()
         # A viewer that never reads.
-        cleanup.enter_context(connect(runtime)).sendall(wire.encode(wire.Watch()))
+        private.enter_context(connect(private)).sendall(wire.encode(wire.Watch()))
         time.sleep(1)
 
         delays, deadline = [], time.monotonic() + SECONDS
@@ -121,7 +116,7 @@ def measure(count: int, cells: int) -> list[object]:
             time.sleep(random.expovariate(count / SECONDS_BETWEEN_A_CLIENTS_CELLS))
             delays.append(1000 * random.choice(clients).run_queued_cell())
         load, stolen, asked = broker.cpu_percent(), psutil.cpu_times_percent().steal, time.perf_counter()
-        call(connect(runtime), wire.GetHistory(20), wire.HistoryReply)
+        call(connect(private), wire.GetHistory(20), wire.HistoryReply)
         history_ms = 1000 * (time.perf_counter() - asked)
         percentiles = statistics.quantiles(delays, n=100, method="inclusive")
         times = [f"{ms:.1f}" for ms in (percentiles[49], percentiles[98], history_ms)]

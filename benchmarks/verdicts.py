@@ -8,10 +8,10 @@ import msgspec
 
 from benchmarks import profiled
 from benchmarks.interference.workloads import MATMUL, TORCH, Workload
-from jupyter_gpushare.cli.notebook import CellFailed
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.profiling.records import Recording
 from jupyter_gpushare.profiling.report.result import Profile
+from jupyter_gpushare.rig.notebook import CellFailed
 
 RUN_SECONDS = 0.02
 _ARRAYS = 'source, target = torch.randn(2, 1 << 27, device="cuda")'

@@ -14,7 +14,6 @@ from typing import Any
 
 import psutil
 
-from jupyter_gpushare.client.discovery import find_broker
 from jupyter_gpushare.model.protocol.messages import Watch, encode
 from jupyter_gpushare.model.status.views import table
 
@@ -41,8 +40,7 @@ def cpu_percent(pid: int) -> str:
 
 def add_viewers(site: Any) -> None:
     def read() -> None:
-        connection = find_broker(site.runtime)
-        assert connection is not None
+        connection = site.connect()
         with connection, contextlib.suppress(OSError):
             connection.sendall(encode(Watch()))
             while connection.recv(1 << 20):

@@ -3,23 +3,17 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import textwrap
 import time
-from pathlib import Path
 
 import msgspec
 
-from jupyter_gpushare.cli.notebook import Notebook
-from jupyter_gpushare.client.calls import BrokerLeft, call
-from jupyter_gpushare.client.discovery import find_broker, stop_broker
-from jupyter_gpushare.model.host.paths import private_variables
-from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
-from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.client.calls import BrokerLeft
+from jupyter_gpushare.rig.broker import NoBroker
+from jupyter_gpushare.rig.kernels import Rig
 
 GPUSHARE = [sys.executable, "-m", "jupyter_gpushare"]
 START_CUDA = "from jupyter_gpushare.simulator.program import Gpu\ngpu = Gpu()"
@@ -39,41 +33,32 @@ def eventually(condition, seconds=PATIENCE_SECONDS):
     return value
 
 
-class Site:
+class Site(Rig):
     def __init__(self, settings=None, **machine):
-        # Pytest's own folders are too deep for a socket.
-        self.folder = Path(tempfile.mkdtemp(prefix="gpushare-test-", dir="/tmp"))
-        self.runtime, self.config, self.work = (self.folder / name for name in ("run", "config", "work"))
-        for folder in (self.runtime, self.config, self.work):
-            folder.mkdir(mode=0o700)
-        self.machine = SimulatedMachine(self.folder, **machine)
-        foreign = ("JUPYTER_", "JPY_", "IPYTHON", "PYTHONSTARTUP")
-        self.env = self.machine.environment(
-            {k: v for k, v in os.environ.items() if not k.startswith(foreign)}
-        )
+        super().__init__(("JUPYTER_", "JPY_", "IPYTHON"))
+        self.work = self.folder / "work"
+        self.work.mkdir(mode=0o700)
+        self.machine = self.simulate(**machine)
         self.env |= {
-            **private_variables(self.runtime),
-            "JUPYTER_CONFIG_DIR": str(self.config),
             "JUPYTER_RUNTIME_DIR": str(self.folder / "jupyter"),
             "IPYTHONDIR": str(self.folder / "ipython"),
         }
         (self.config / "jupyter_config.json").write_text(json.dumps(KERNELS_WITHOUT_PORTS))
         if settings:
-            (self.config / "jupyter_gpushare_config.json").write_text(json.dumps({"GpuShare": settings}))
-        self._cleanup, self._scripts = contextlib.ExitStack(), []
+            self.configure(settings)
+        self._scripts = []
 
     def bare_kernel(self, **env):
-        """A kernel that has run nothing. It starts in the background."""
-        return self._cleanup.enter_context(Notebook(self.env | env, cwd=self.work))
+        """A kernel that has run nothing, with the site's one IPython profile. It starts in the background."""
+        return self.kernel(self.work, **{"IPYTHONDIR": self.env["IPYTHONDIR"]} | env)
 
     def kernels(self, *attach_options, cuda=True):
         """A kernel for each line of options, attached, and with `gpu` ready. Each has its `id`."""
         kernels = [self.bare_kernel() for _ in attach_options]
         for kernel, options in zip(kernels, attach_options, strict=True):
             kernel.run(f"%load_ext jupyter_gpushare\n%gpushare attach {options}")
-            pid = kernel.evaluate(f"{START_CUDA if cuda else ''}\nimport os\nos.getpid()")
-            [kernel.id] = [row["id"] for row in self.status()["kernels"] if row["pid"] == pid]
-            kernel.pid = pid
+            kernel.run(f"{START_CUDA if cuda else ''}\nimport os")
+            [kernel.id] = [row.id for row in self.snapshot().kernels if row.pid == kernel.pid]
         return kernels
 
     def command(self, *words, **env):
@@ -93,8 +78,8 @@ class Site:
         process = subprocess.Popen(
             command, env=self.env | env, cwd=self.work, text=True, start_new_session=True, **pipes
         )
-        self._cleanup.enter_context(process)
-        self._cleanup.callback(_kill_group, process.pid)
+        self.enter_context(process)
+        self.callback(_kill_group, process.pid)
         return process
 
     def script(self, code, *attach_options, **env):
@@ -111,11 +96,8 @@ class Site:
 
     def status(self):
         """The document of `status --json`, or None while no broker runs."""
-        with contextlib.suppress(BrokerLeft):
-            if connection := find_broker(self.runtime):
-                return msgspec.json.decode(
-                    msgspec.json.encode(call(connection, GetStatus(), StatusReply).status)
-                )
+        with contextlib.suppress(NoBroker, BrokerLeft):
+            return msgspec.json.decode(msgspec.json.encode(self.snapshot()))
         return None
 
     def row(self, kernel):
@@ -125,11 +107,6 @@ class Site:
 
     def await_state(self, kernel, state):
         eventually(lambda: self.row(kernel).get("state") == state)
-
-    def close(self):
-        self._cleanup.close()
-        stop_broker(self.runtime)
-        shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def _kill_group(leader):

@@ -15,7 +15,8 @@ ALLOWED = {
     **dict.fromkeys(["binding", "doctor", "profiling"], BINDING),
     **dict.fromkeys(["widgets", "server", "hub"], FRONT),
     "kernel": FRONT | {"widgets"},
-    "cli": FRONT | {"broker", "simulator", "kernel", "server", "hub"},
+    "rig": BINDING | {"simulator"},
+    "cli": FRONT | {"rig", "broker", "simulator", "kernel", "server", "hub"},
 }
 IMPURE = {"asyncio", "os", "pathlib", "random", "socket", "subprocess", "threading", "time"}
 

@@ -19,11 +19,11 @@ from jupyter_gpushare.model.errors import UsageError
 def main() -> int:
     parser = command.pairs_parser("interference", __doc__, seconds=3, cells=8)
     command.add_names(parser, "--modes", MODES)
-    command.add_names(parser, "--cases", ("pairs", "crowd"))
+    command.add_names(parser, "--cases", ("pairs", "group"))
     parser.add_argument("--chart", type=command.output_file, metavar="FILE", help="draw the pairs as SVG")
     arguments = parser.parse_args()
     pauses, cases = functools.partial(figures.pauses, arguments.seed), arguments.cases
-    plan = Plan(arguments.seconds, arguments.cells, pauses, "pairs" in cases, "crowd" in cases)
+    plan = Plan(arguments.seconds, arguments.cells, pauses, "pairs" in cases, "group" in cases)
     results = command.obtain(arguments, [MODES[name] for name in arguments.modes], plan)
     print(report.render(results))
     if arguments.chart:

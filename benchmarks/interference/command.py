@@ -1,4 +1,4 @@
-"""What the commands that use the rig share: their options, and a run from start to end."""
+"""What the commands that use the worker pool share: their options, and a run from start to end."""
 
 from __future__ import annotations
 
@@ -6,18 +6,19 @@ import argparse
 import math
 import signal
 import sys
-import tempfile
 from collections.abc import Callable, Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from benchmarks.interference import machine, mps
+from benchmarks.common import machine
+from benchmarks.common.rig import BenchmarkRig
+from benchmarks.interference import mps
 from benchmarks.interference.experiment import Experiment, Plan
 from benchmarks.interference.modes import ALONE, Mode
+from benchmarks.interference.pool import WorkerPool
 from benchmarks.interference.results import Results
-from benchmarks.interference.rig import Rig
 from benchmarks.interference.stand_ins import STAND_INS
-from benchmarks.interference.workloads import BACKGROUNDS, FOREGROUNDS, crowd_extras
+from benchmarks.interference.workloads import BACKGROUNDS, FOREGROUNDS, group_extras
 from jupyter_gpushare.model.errors import GpushareError
 
 
@@ -87,13 +88,12 @@ def obtain(arguments: argparse.Namespace, wanted: Sequence[Mode], plan: Plan) ->
     known = STAND_INS if arguments.stand_ins else FOREGROUNDS | BACKGROUNDS
     foregrounds = [known[name] for name in arguments.foregrounds]
     backgrounds = [known[name] for name in arguments.backgrounds]
-    extras = crowd_extras(backgrounds) if plan.crowd else []
+    extras = group_extras(backgrounds) if plan.group else []
     with (
-        # Not in TMPDIR, whose path may be too long for a socket.
-        tempfile.TemporaryDirectory(prefix="gpushare-bench-", dir="/tmp") as folder,
-        closing(Rig(Path(folder), arguments.gpu, gpu_uuid, foregrounds, backgrounds, extras)) as rig,
+        BenchmarkRig() as rig,
+        closing(WorkerPool(rig, arguments.gpu, gpu_uuid, foregrounds, backgrounds, extras)) as pool,
     ):
-        Experiment(rig, results, plan, arguments.json).run(modes)
+        Experiment(pool, results, plan, arguments.json).run(modes)
     return results
 
 

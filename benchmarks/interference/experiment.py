@@ -1,4 +1,4 @@
-"""The measurements: foregrounds and backgrounds alone, then every pair and a crowd in each mode."""
+"""The measurements: foregrounds and backgrounds alone, then every pair and a group in each mode."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from pathlib import Path
 from benchmarks.interference import workloads
 from benchmarks.interference.figures import Window
 from benchmarks.interference.modes import ALONE, Mode
-from benchmarks.interference.results import BackgroundAlone, BackgroundRun, CrowdRun, Results
-from benchmarks.interference.rig import Rig
+from benchmarks.interference.pool import WorkerPool
+from benchmarks.interference.results import BackgroundAlone, BackgroundRun, GroupRun, Results
 from benchmarks.interference.worker import Worker
 from jupyter_gpushare.model.errors import GpushareError
 
@@ -42,12 +42,12 @@ class Plan:
     pauses: Callable[[str], Iterator[float]]
     """For a foreground's name, in units of its time alone."""
     pairs: bool = True
-    crowd: bool = False
+    group: bool = False
 
 
 class Experiment:
-    def __init__(self, rig: Rig, results: Results, plan: Plan, json_path: Path | None) -> None:
-        self._rig = rig
+    def __init__(self, pool: WorkerPool, results: Results, plan: Plan, json_path: Path | None) -> None:
+        self._pool = pool
         self._results = results
         self._plan = plan
         self._json_path = json_path
@@ -57,7 +57,7 @@ class Experiment:
         """Measure `modes`, of which the first is ALONE. One that fails does not cost the later ones."""
         self._say("starting kernels")
         # All imports happen now, where they disturb no measurement.
-        self._rig.start(modes)
+        self._pool.start(modes)
         for position, mode in enumerate(modes):
             remaining = modes[position + 1 :]
             try:
@@ -70,26 +70,26 @@ class Experiment:
                     return
                 # Its kernels may be in any state, so a later mode that shares them starts new ones.
                 remaining = [later for later in remaining if later.foreground is not mode.foreground]
-            self._rig.keep_only(remaining)
+            self._pool.keep_only(remaining)
         self._say("done")
 
     def _measure(self, mode: Mode) -> None:
         self._say(f"{mode.name}: preparing")
-        self._rig.prepare(mode)
+        self._pool.prepare(mode)
         if mode is ALONE:
             self._measure_alone()
             return
-        for background in self._rig.backgrounds(mode) if self._plan.pairs else ():
+        for background in self._pool.backgrounds(mode) if self._plan.pairs else ():
             self._measure_beside(mode, background)
-        if self._plan.crowd:
-            self._measure_crowd(mode)
+        if self._plan.group:
+            self._measure_group(mode)
 
     def _measure_alone(self) -> None:
-        for foreground in self._rig.foregrounds(ALONE):
+        for foreground in self._pool.foregrounds(ALONE):
             window = self._time_cells(foreground, alone=None)
             self._results.foregrounds_alone[foreground.workload.name] = window
             self._say(f"alone: {foreground.workload.name} takes {window.median * 1000:.1f} ms")
-        for background in self._rig.backgrounds(ALONE):
+        for background in self._pool.backgrounds(ALONE):
             self._start([background])
             start = time.perf_counter()
             background.keep_running(self._plan.seconds)
@@ -102,14 +102,14 @@ class Experiment:
     def _measure_beside(self, mode: Mode, background: Worker) -> None:
         self._start([background])
         if mode.ranks_by_usage:
-            self._rig.wait_until_long_running(background)
+            self._pool.wait_until_long_running(background)
         windows = {}
-        for foreground in self._rig.foregrounds(mode):
+        for foreground in self._pool.foregrounds(mode):
             name = foreground.workload.name
             learning = self._teach(mode, foreground)
             window = self._time_cells(foreground, self._results.foregrounds_alone[name])
             windows[name] = replace(
-                window, learning_seconds=learning, decision=self._rig.decision(background)
+                window, learning_seconds=learning, decision=self._pool.decision(background)
             )
         run = BackgroundRun(self._stop(background), windows)
         self._results.shared.setdefault(mode.name, {})[background.workload.name] = run
@@ -121,12 +121,12 @@ class Experiment:
                 f"of the time left {pair.kept_of_left:.2f}, {pair.samples} cells"
             )
 
-    def _measure_crowd(self, mode: Mode) -> None:
-        backgrounds = self._rig.all_backgrounds(mode)
-        foregrounds = self._rig.foregrounds(mode)[: workloads.CROWD_FOREGROUNDS]
+    def _measure_group(self, mode: Mode) -> None:
+        backgrounds = self._pool.all_backgrounds(mode)
+        foregrounds = self._pool.foregrounds(mode)[: workloads.GROUP_FOREGROUNDS]
         self._start(backgrounds)
         for background in backgrounds if mode.ranks_by_usage else ():
-            self._rig.wait_until_long_running(background)
+            self._pool.wait_until_long_running(background)
         for foreground in foregrounds:
             self._teach(mode, foreground)
         unfinished = set(foregrounds)
@@ -138,14 +138,14 @@ class Experiment:
             finally:
                 unfinished.clear()
 
-        with ThreadPoolExecutor(len(foregrounds)) as pool:
-            windows = dict(pool.map(time_cells, foregrounds))
+        with ThreadPoolExecutor(len(foregrounds)) as threads:
+            windows = dict(threads.map(time_cells, foregrounds))
         step_times = {background.workload.name: self._stop(background) for background in backgrounds}
-        self._results.crowds[mode.name] = CrowdRun(step_times, windows)
+        self._results.groups[mode.name] = GroupRun(step_times, windows)
         self._save()
         medians = ", ".join(f"{name} takes {window.median * 1000:.0f} ms" for name, window in windows.items())
         self._say(
-            f"{mode.name}: crowd: {medians}, kept {sum(self._results.crowd_shares(mode.name).values()):.2f}"
+            f"{mode.name}: group: {medians}, kept {sum(self._results.group_shares(mode.name).values()):.2f}"
         )
 
     def _teach(self, mode: Mode, foreground: Worker) -> list[float]:

@@ -18,7 +18,7 @@ def render(results: Results) -> str:
     sections = [
         *preamble(results),
         *_comparisons(results),
-        *_crowds(results),
+        *_groups(results),
         *(verdict(mode, results.pairs(mode)) for mode in judged),
         *(_targets(mode, results) for mode in judged),
     ]
@@ -90,25 +90,25 @@ def _comparisons(results: Results) -> list[str]:
     ]
 
 
-def _crowds(results: Results) -> list[str]:
+def _groups(results: Results) -> list[str]:
     foregrounds, backgrounds = [], []
-    for mode, run in results.crowds.items():
+    for mode, run in results.groups.items():
         shares, busy = (
-            results.crowd_shares(mode),
+            results.group_shares(mode),
             figures.common_window(list(run.windows.values())).busy_share,
         )
         kept = sum(shares.values())
         each = ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
         backgrounds.append([mode, each, f"{kept:.2f}", f"{busy:.2f}", f"{kept / (1 - busy):.2f}"])
         for name, window in run.windows.items():
-            pair = figures.compare(name, "crowd", window, results.foregrounds_alone[name], kept)
+            pair = figures.compare(name, "group", window, results.foregrounds_alone[name], kept)
             foregrounds.append([mode, name, *_figures(pair)[:2], str(pair.samples)])
     if not foregrounds:
         return []
     return [
-        markdown_table(["In a crowd", "Foreground", *FIGURE_HEADINGS[:2], "Cells"], foregrounds),
+        markdown_table(["In a group", "Foreground", *FIGURE_HEADINGS[:2], "Cells"], foregrounds),
         markdown_table(
-            ["In a crowd", "Each kept", "In all", "A foreground busy", "Kept / time left"], backgrounds
+            ["In a group", "Each kept", "In all", "A foreground busy", "Kept / time left"], backgrounds
         ),
     ]
 

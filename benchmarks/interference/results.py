@@ -40,7 +40,7 @@ class BackgroundRun:
 
 
 @dataclass(frozen=True)
-class CrowdRun:
+class GroupRun:
     """Several backgrounds and several foregrounds, all at once."""
 
     step_times: dict[str, list[float]]
@@ -65,7 +65,7 @@ class Results:
     backgrounds_alone: dict[str, BackgroundAlone] = field(default_factory=dict)
     shared: dict[str, dict[str, BackgroundRun]] = field(default_factory=dict)
     """By mode, then by background."""
-    crowds: dict[str, CrowdRun] = field(default_factory=dict)
+    groups: dict[str, GroupRun] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
 
@@ -79,9 +79,9 @@ class Results:
                 pairs.append(figures.compare(foreground, background, window, alone, kept))
         return pairs
 
-    def crowd_shares(self, mode: str) -> dict[str, float]:
+    def group_shares(self, mode: str) -> dict[str, float]:
         """The share of its own throughput that each background kept."""
-        run = self.crowds[mode]
+        run = self.groups[mode]
         window = figures.common_window(list(run.windows.values()))
         return {
             name: figures.steps_per_second(times, window)

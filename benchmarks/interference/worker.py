@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks.interference.modes import Access
 from benchmarks.interference.workloads import Workload
-from jupyter_gpushare.cli.notebook import Cell, CellFailed, Notebook
+from jupyter_gpushare.rig.notebook import Cell, CellFailed, Notebook
 
 CELL_SECONDS = 300
 INTERRUPT_ATTEMPTS = 4
@@ -48,9 +48,7 @@ class Worker:
     def time(self, code: str) -> float:
         """Seconds from the request to the reply."""
         self.submit(code)
-        seconds = self.finish().seconds
-        assert seconds is not None
-        return seconds
+        return self.finish().duration
 
     def keep_running(self, seconds: float) -> None:
         """Let the submitted cell run on. It must not end."""

@@ -110,12 +110,12 @@ MATMUL = Workload(
 
 FOREGROUNDS = {workload.name: workload for workload in (EXPLORE, INFER, GENERATE)}
 BACKGROUNDS = {workload.name: workload for workload in (RESNET_TRAINING, GPT2_TRAINING, MATMUL)}
-CROWD_FOREGROUNDS, CROWD_BACKGROUNDS = 2, 4
+GROUP_FOREGROUNDS, GROUP_BACKGROUNDS = 2, 4
 
 
-def crowd_extras(backgrounds: Sequence[Workload]) -> list[Workload]:
-    """Copies that make up a crowd's number, the last background first: it takes least memory."""
-    places = range(len(backgrounds) + 1, CROWD_BACKGROUNDS + 1)
+def group_extras(backgrounds: Sequence[Workload]) -> list[Workload]:
+    """Copies that make up a group's number, the last background first: it takes least memory."""
+    places = range(len(backgrounds) + 1, GROUP_BACKGROUNDS + 1)
     originals = itertools.cycle(reversed(backgrounds))
     return [
         replace(each, name=f"{each.name}#{place}") for place, each in zip(places, originals, strict=False)

@@ -12,13 +12,14 @@ import sys
 import time
 from dataclasses import asdict
 
-from benchmarks.interference import command, machine
+from benchmarks.common import machine
+from benchmarks.interference import command
 from benchmarks.interference.results import read_saved, write_whole
 from benchmarks.interference.stand_ins import STAND_INS, stand_in
 from benchmarks.interference.workloads import BACKGROUNDS, TORCH, Workload
 from benchmarks.overheads import latencies, throughput
-from benchmarks.overheads.bench import Bench
 from benchmarks.overheads.figures import LAUNCH_BOUND, Samples, render
+from benchmarks.overheads.kernels import OverheadsRig
 
 LAUNCHES = Workload(
     LAUNCH_BOUND, TORCH, 'x = torch.ones(8, device="cuda")', "for _ in range(1000): x.add_(1)"
@@ -63,15 +64,15 @@ def measure(arguments: argparse.Namespace) -> Samples:
         note("training and launches are left out: PyTorch cannot run on the simulator")
     imported = [name for name in machine.FRAMEWORKS if any(name in each.imports for each in workloads)]
     samples.machine |= machine.describe_host(arguments.stand_ins, imported)
-    with Bench(gpu_uuid) as bench:
+    with OverheadsRig(gpu_uuid) as rig:
         if "cells" in arguments.parts:
-            samples.cells = latencies.time_cells(bench, arguments.rounds)
+            samples.cells = latencies.time_cells(rig, arguments.rounds)
             note("cells: done")
         if "starts" in arguments.parts:
-            samples.starts, samples.attaches = latencies.time_starts(bench, arguments.rounds)
+            samples.starts, samples.attaches = latencies.time_starts(rig, arguments.rounds)
             note("starts: done")
         effort = arguments.rounds, arguments.seconds, arguments.bounds
-        for name, series in throughput.time_steps(bench, workloads, *effort) if workloads else ():
+        for name, series in throughput.time_steps(rig, workloads, *effort) if workloads else ():
             samples.steps[name] = series
             note(f"{name}: done")
     return samples

@@ -1,7 +1,8 @@
-"""Time parking, crowd a card with more kernels than fit, and park training in mid-cell.
+"""Time parking, run more kernels than fit on a card, and park training in mid-cell.
 
-Needs an otherwise idle GPU, all of whose memory `crowd` takes. Sizes shrink to fit the card and the host's
-RAM. The exit status is 1 if a part could not be measured or gave wrong data; a missed time leaves it 0.
+Needs an otherwise idle GPU, all of whose memory `oversubscribed` takes. Sizes shrink to fit the card and the
+host's RAM. The exit status is 1 if a part could not be measured or gave wrong data; a missed time leaves
+it 0.
 """
 
 from __future__ import annotations
@@ -15,17 +16,17 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from benchmarks.parking import crowd, speed, training
+from benchmarks.parking import oversubscribed, speed, training
+from benchmarks.parking.kernels import ParkingRig
 from benchmarks.parking.machine import Machine
 from benchmarks.parking.report import Report
-from benchmarks.parking.rig import Rig
 from jupyter_gpushare.model.errors import GpushareError
 
-PARTS = {"speed": speed.measure, "crowd": crowd.measure, "training": training.measure}
+PARTS = {"speed": speed.measure, "oversubscribed": oversubscribed.measure, "training": training.measure}
 COUNTS = {
     "rounds": (3, 1, "speed: rounds of two parks and two wakes"),
-    "kernels": (crowd.KERNELS, 2, "crowd: kernels"),
-    "cells": (crowd.CELLS, 1, "crowd: cells in all"),
+    "kernels": (oversubscribed.KERNELS, 2, "oversubscribed: kernels"),
+    "cells": (oversubscribed.CELLS, 1, "oversubscribed: cells in all"),
     "parks": (training.PARKS, 1, "training: parks"),
 }
 
@@ -57,7 +58,7 @@ def run_part(name: str, machine: Machine, arguments: argparse.Namespace) -> Repo
     """A part that fails keeps what it had measured, and does not stop the next."""
     print(f"\n## {name}{' (simulated)' if machine.is_simulated else ''}", flush=True)
     report, began = Report(machine.is_simulated), time.monotonic()
-    with Rig(machine) as rig:
+    with ParkingRig(machine) as rig:
         try:
             PARTS[name](rig, arguments, report)
         except Exception as error:

@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 import jupyter_gpushare
-from benchmarks.interference.machine import find_gpu
+from benchmarks.common.machine import find_gpu
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.nvidia.nvml import read_once

@@ -8,10 +8,11 @@ import time
 from argparse import Namespace
 from statistics import median
 
+from benchmarks.common.rig import ATTACH
 from benchmarks.parking import baselines
+from benchmarks.parking.kernels import Kernel, ParkingRig
 from benchmarks.parking.machine import GIB
 from benchmarks.parking.report import Report
-from benchmarks.parking.rig import ATTACH, Kernel, Rig, duration
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.values.sizes import format_size
@@ -25,7 +26,7 @@ REST_SECONDS = 0.3
 LEAST_SHARE_FREED = 0.9
 
 
-def measure(rig: Rig, options: Namespace, report: Report) -> None:
+def measure(rig: ParkingRig, options: Namespace, report: Report) -> None:
     gated, plain = rig.start(gated=1, plain=1)
     size = rig.machine.fitted(SIZE, rig.machine.gpu_memory()[0] * 3 // 4, host_room() // 3)
     report.note(f"{format_size(size)} of non-zero data.", size=size)
@@ -34,7 +35,7 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
     park, wake = _remapping(rig, gated, gated.evaluate(fill), size, options.rounds, report)
     report.judge(f"8 GiB parks in {PARK_TARGET} s", park <= PARK_TARGET, f"median {park:.3f} s", size == SIZE)
     report.judge(f"8 GiB wakes in {WAKE_TARGET} s", wake <= WAKE_TARGET, f"median {wake:.3f} s", size == SIZE)
-    rig.dismiss([gated])
+    rig.end_kernels([gated])
 
     out, back = plain.evaluate(f"import {baselines.__name__} as b\nb.pinned_copy_seconds({size})")
     report.note(f"The limit, a pinned copy: out {out:.3f} s, back {back:.3f} s", pinned_copy=(out, back))
@@ -47,7 +48,7 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
     report.note(f"Out and back together: {(out + back) / (park + wake):.1f} times.")
 
     plain.run(ATTACH)
-    out, back = plain.seconds("%gpushare park --deep"), plain.seconds("%gpushare wake")
+    out, back = plain.run("%gpushare park --deep").duration, plain.run("%gpushare wake").duration
     report.note(
         f"`park --deep`, with its helper process: out {out:.3f} s, back {back:.3f} s", deep=(out, back)
     )
@@ -56,7 +57,7 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
 
 
 def _remapping(
-    rig: Rig, kernel: Kernel, checksum: int, size: int, rounds: int, report: Report
+    rig: ParkingRig, kernel: Kernel, checksum: int, size: int, rounds: int, report: Report
 ) -> tuple[float, float]:
     """The median park and the median wake."""
     times: dict[str, list[float]] = {"park": [], "wake": [], "checksum while parked": []}
@@ -66,18 +67,18 @@ def _remapping(
     for number in range(2 * rounds):
         time.sleep(REST_SECONDS)
         free_before = rig.machine.gpu_memory()[0]
-        times["park"].append(kernel.seconds("%gpushare park"))
+        times["park"].append(kernel.run("%gpushare park").duration)
         if (parked := kernel.row().memory_parked) < size:
             raise SetupError(f"A park moved only {format_size(parked)}.")
         freed.append(rig.machine.gpu_memory()[0] - free_before)
         way = "checksum while parked" if number % 2 else "wake"
         if way == "wake":
-            times[way].append(kernel.seconds("%gpushare wake"))
+            times[way].append(kernel.run("%gpushare wake").duration)
             if kernel.row().memory_parked:
                 raise SetupError("Memory was still parked after the wake.")
         cell = kernel.run("data.advance()")
         if way != "wake":
-            times[way].append(duration(cell))
+            times[way].append(cell.duration)
         checksum += growth
         right += cell.result == str(checksum)
         report.note(
@@ -93,7 +94,7 @@ def _remapping(
     return median(times["park"]), median(times["wake"])
 
 
-def _checkpoint(rig: Rig, kernel: Kernel, rounds: int, report: Report) -> tuple[float, float]:
+def _checkpoint(rig: ParkingRig, kernel: Kernel, rounds: int, report: Report) -> tuple[float, float]:
     """The best time out and the best time back."""
     times: list[tuple[float, float]] = []
     command = [sys.executable, "-m", baselines.__name__, str(kernel.pid)]

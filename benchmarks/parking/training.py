@@ -8,12 +8,14 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+from benchmarks.parking.kernels import Kernel, ParkingRig
 from benchmarks.parking.report import Report
-from benchmarks.parking.rig import Kernel, Rig, park_from_outside
 from benchmarks.parking.workloads import STEPS_FILE, STOP_FILE
-from jupyter_gpushare.cli.notebook import Cell
+from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.model.errors import BrokerError
+from jupyter_gpushare.model.protocol.messages import Act, Done
 from jupyter_gpushare.model.values.sizes import format_size, parse_size
+from jupyter_gpushare.rig.notebook import Cell
 
 PARKS = 20
 STEPS_BETWEEN_PARKS = 3
@@ -23,7 +25,7 @@ STALL_SECONDS = 30
 MOST_REFUSALS = 5
 
 
-def measure(rig: Rig, options: Namespace, report: Report) -> None:
+def measure(rig: ParkingRig, options: Namespace, report: Report) -> None:
     warm_up = "from benchmarks.parking import workloads\nworkloads.train(work.Trainer(0), 2)"
     parked, undisturbed, ungated = rig.start(gated=2, plain=1, then=warm_up)
     create = f"trainer = work.Trainer({options.seed})"
@@ -31,7 +33,7 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
 
     (rig.folder / STEPS_FILE).touch()
     cell = parked.submit(f"workloads.train_until_stopped(trainer, {str(rig.folder)!r})")
-    moved = _disturb(parked, cell, rig.folder / STEPS_FILE, options, report)
+    moved = _disturb(rig, parked, cell, options, report)
     (rig.folder / STOP_FILE).touch()
     steps = int(str(parked.succeeded(cell).result))
     report.check(
@@ -49,16 +51,17 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
         report.check(f"the same bits as {name}", digests[name] == digests["parked"], digests[name])
 
 
-def _disturb(kernel: Kernel, cell: Cell, log: Path, options: Namespace, report: Report) -> list[int]:
+def _disturb(rig: ParkingRig, kernel: Kernel, cell: Cell, options: Namespace, report: Report) -> list[int]:
     """What each park moved. The cell's next GPU call wakes the kernel."""
     draws, kernel_id, refusals = random.Random(options.seed), kernel.row().id, 0
+    log = rig.folder / STEPS_FILE
     moved: list[int] = []
     while len(moved) < options.parks:
         _await_steps(kernel, cell, log)
         time.sleep(draws.uniform(0, LONGEST_PAUSE_SECONDS))
         began, step = time.perf_counter(), log.stat().st_size
         try:
-            outcome = park_from_outside(kernel_id)
+            outcome = call(rig.connect(), Act(kernel_id, "park"), Done, STALL_SECONDS).outcome
         except BrokerError as refusal:
             refusals += 1
             report.note(f"  At step {step}: {refusal}", refusals=refusals)

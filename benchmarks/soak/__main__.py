@@ -10,9 +10,9 @@ import signal
 import sys
 from pathlib import Path
 
+from benchmarks.soak.host import Host
 from benchmarks.soak.record import Record
 from benchmarks.soak.run import Soak
-from benchmarks.soak.site import Site
 from jupyter_gpushare.model.errors import GpushareError
 
 
@@ -40,9 +40,9 @@ def main() -> int:
         signal.signal(ending, signal.default_int_handler)
     record = Record(arguments.json)
     try:
-        with Site(arguments.gpu if arguments.real else None) as site:
-            record.setting |= {**site.description, "seed": str(arguments.seed)}
-            Soak(site, record, arguments.faults, arguments.seed).run()
+        with Host(arguments.gpu if arguments.real else None) as host:
+            record.setting |= {**host.description, "seed": str(arguments.seed)}
+            Soak(host, record, arguments.faults, arguments.seed).run()
     except (GpushareError, OSError) as error:
         record.fail(str(error))
     except KeyboardInterrupt:

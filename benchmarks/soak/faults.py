@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
+from benchmarks.soak.host import Host
 from benchmarks.soak.kernel import Kernel
 from benchmarks.soak.plan import Fault, Kind
 from benchmarks.soak.record import Record
-from benchmarks.soak.seats import HANG_SECONDS, Seat, Stranded, Victim
-from benchmarks.soak.site import Site
+from benchmarks.soak.users import HANG_SECONDS, SoleUser, User, Victim
 from jupyter_gpushare.model.errors import BrokerError
 
 AIM_SECONDS = 0.3
@@ -27,9 +27,9 @@ OF_THE_BROKER = (Kind.STOP_BROKER, Kind.KILL_BROKER, Kind.FULL_DISK)
 
 
 class Injector:
-    def __init__(self, site: Site, seats: Sequence[Seat], record: Record, seed: int) -> None:
-        self._site, self._seats, self._record, self._draws = site, seats, record, random.Random(seed)
-        self._cures: dict[object, threading.Timer] = {}
+    def __init__(self, host: Host, users: Sequence[User], record: Record, seed: int) -> None:
+        self._host, self._users, self._record, self._draws = host, users, record, random.Random(seed)
+        self._repairs: dict[object, threading.Timer] = {}
         """By what is stopped or full."""
 
     def inject_all(self, faults: Sequence[Fault]) -> None:
@@ -51,16 +51,16 @@ class Injector:
                 time.sleep(RETRY_SECONDS)
 
     def heal(self) -> None:
-        for cure in self._cures.values():
-            cure.join()
+        for repair in self._repairs.values():
+            repair.join()
 
     def _inject(self, fault: Fault) -> bool:
         broker = None
-        if fault.kind in OF_THE_BROKER and (self._lasts(fault.kind) or not (broker := self._site.broker())):
+        if fault.kind in OF_THE_BROKER and (self._lasts(fault.kind) or not (broker := self._host.broker())):
             return False
         if not (found := self._aim(fault)):
             return False
-        seat, kernel, state = found
+        user, kernel, state = found
         try:
             if broker:
                 self._hit_broker(fault, broker)
@@ -68,24 +68,24 @@ class Injector:
                 self._hit_kernel(fault, kernel)
         except psutil.NoSuchProcess:
             return False
-        self._record.hit(fault.kind, f"{seat.name} for {fault.seconds:.2f} s", state)
+        self._record.hit(fault.kind, f"{user.name} for {fault.seconds:.2f} s", state)
         return True
 
-    def _aim(self, fault: Fault) -> tuple[Seat, Kernel, str] | None:
+    def _aim(self, fault: Fault) -> tuple[User, Kernel, str] | None:
         """A fault of the broker's counts under the state of one kernel, which may be a bystander."""
-        role = Seat if fault.kind in OF_THE_BROKER else Stranded if fault.kind is Kind.LOSE_GPU else Victim
-        seats = [seat for seat in self._seats if isinstance(seat, role)]
-        self._draws.shuffle(seats)
+        role = User if fault.kind in OF_THE_BROKER else SoleUser if fault.kind is Kind.LOSE_GPU else Victim
+        users = [user for user in self._users if isinstance(user, role)]
+        self._draws.shuffle(users)
         # The victim with a GPU to itself is the last choice: little can go wrong there.
-        seats.sort(key=lambda seat: isinstance(seat, Stranded))
-        kernel = seats[0].kernel
+        users.sort(key=lambda user: isinstance(user, SoleUser))
+        kernel = users[0].kernel
         if fault.aim in ("parking", "waking") and kernel and self._can_take(kernel, fault.kind):
             # These take milliseconds, so they are brought about. The answer is not waited for.
             with contextlib.suppress(BrokerError):
-                self._site.park(kernel.id, LOOK_SECONDS / 10)
+                self._host.park(kernel.id, LOOK_SECONDS / 10)
         deadline = time.monotonic() + AIM_SECONDS
         while True:
-            targets = [(s, k, k.state()) for s in seats if (k := s.kernel) and self._can_take(k, fault.kind)]
+            targets = [(s, k, k.state()) for s in users if (k := s.kernel) and self._can_take(k, fault.kind)]
             best = next((target for target in targets if target[2] == fault.aim), None)
             if best or not targets or time.monotonic() > deadline:
                 return best or next(iter(targets), None)
@@ -108,31 +108,31 @@ class Injector:
         elif fault.kind is Kind.KILL_KERNEL:
             kernel.is_killed = True
             kernel.send(signal.SIGKILL)
-        elif machine := self._site.machine:
+        elif machine := self._host.machine:
             kernel.has_lost_gpu = True
-            machine.lose_gpu(machine.uuids.index(self._site.doomed.pop(0)))
+            machine.lose_gpu(machine.uuids.index(self._host.gpus_to_lose.pop(0)))
 
     def _hit_broker(self, fault: Fault, broker: psutil.Process) -> None:
         if fault.kind is Kind.KILL_BROKER:
             broker.kill()
             # Until it has gone its socket still names it, and it would count as killed twice.
-            while self._site.broker() == broker:
+            while self._host.broker() == broker:
                 time.sleep(LOOK_SECONDS)
         elif fault.kind is Kind.STOP_BROKER:
             broker.suspend()
             self._undo(fault.kind, fault.seconds, broker.resume)
-        elif disk := self._site.disk:
+        elif disk := self._host.disk:
             filling = contextlib.ExitStack()
             filling.enter_context(disk.full(broker))
             self._undo(fault.kind, fault.seconds, filling.close)
 
     def _lasts(self, what: object) -> bool:
-        return what in self._cures and self._cures[what].is_alive()
+        return what in self._repairs and self._repairs[what].is_alive()
 
-    def _undo(self, what: object, seconds: float, cure: Callable[[], None]) -> None:
+    def _undo(self, what: object, seconds: float, repair: Callable[[], None]) -> None:
         def undo() -> None:
             with contextlib.suppress(psutil.NoSuchProcess):
-                cure()
+                repair()
 
-        self._cures[what] = threading.Timer(seconds, undo)
-        self._cures[what].start()
+        self._repairs[what] = threading.Timer(seconds, undo)
+        self._repairs[what].start()

@@ -5,16 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 
 from benchmarks.soak.cells import BEGUN_FILE, FORK_FILE, FORKED_FILE
-from benchmarks.soak.site import Site
-from benchmarks.soak.states import Gauge
-from jupyter_gpushare.cli.notebook import Cell, Notebook
+from benchmarks.soak.host import Host
+from benchmarks.soak.states import StateReader
+from jupyter_gpushare.rig.notebook import Cell, Notebook
 
 PRELUDE = """
 %load_ext jupyter_gpushare
@@ -33,10 +31,10 @@ QUEUED_AFTER_SECONDS = 0.05
 class Kernel(Notebook):
     """It starts in the background, and is used by one thread at a time. Any may signal it."""
 
-    def __init__(self, site: Site) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="kernel-", dir=site.folder))
+    def __init__(self, host: Host) -> None:
+        self.folder = host.new_folder("kernel")
         os.mkfifo(self.folder / FORK_FILE)
-        super().__init__({**site.env, "IPYTHONDIR": str(self.folder)}, cwd=self.folder)
+        super().__init__(host.kernel_env(), cwd=self.folder)
         self.id = self.gpu = ""
         self.is_ready = self.is_killed = self.has_lost_gpu = False
         self.interrupts = self.forks = 0
@@ -44,7 +42,7 @@ class Kernel(Notebook):
 
     def warm_up(self) -> Kernel:
         self.process = psutil.Process(self.evaluate(PRELUDE))
-        self._gauge = Gauge(self.process.pid)
+        self._reader = StateReader(self.process.pid)
         return self
 
     def submit(self, code: str) -> Cell:
@@ -54,7 +52,7 @@ class Kernel(Notebook):
         return cell
 
     def state(self) -> str:
-        state, cell = self._gauge.read(), self._queued
+        state, cell = self._reader.read(), self._queued
         if state in ("idle", "parked") and cell and not cell.output_complete:
             has_waited = time.perf_counter() - cell.submitted > QUEUED_AFTER_SECONDS
             if has_waited and not (self.folder / BEGUN_FILE).exists():

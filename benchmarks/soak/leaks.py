@@ -1,4 +1,4 @@
-"""Searches a site at rest for whatever the faults have left behind."""
+"""Searches a host at rest for whatever the faults have left behind."""
 
 from __future__ import annotations
 
@@ -11,20 +11,20 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.soak.host import Host
 from benchmarks.soak.kernel import Kernel
-from benchmarks.soak.site import Site
 from jupyter_gpushare.model.errors import BrokerError
 
 PAGES = "shared pages"
-Census = Counter[str]
+Resources = Counter[str]
 # The broker opens its store when it needs it. ipykernel gives a thread a ZeroMQ socket at its first output,
 # and the thread that says what a cell waits for may not have had any yet.
 OPENED_LATE = Counter({"store": 1, "anon_inode:[eventfd]": 1})
 
 
-def census(pid: int) -> Census:
+def resources_of(pid: int) -> Resources:
     """A process's descriptors by kind, and the gates' pages that it has mapped."""
-    found: Census = Counter()
+    found: Resources = Counter()
     for link in Path(f"/proc/{pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
             target = os.readlink(link)
@@ -40,7 +40,7 @@ def census(pid: int) -> Census:
     return found
 
 
-def growth(name: str, before: Census, after: Census) -> list[str]:
+def growth(name: str, before: Resources, after: Resources) -> list[str]:
     allowed = before + OPENED_LATE
     return [f"{name} has {after[kind]} of {kind}, and had {before[kind]}." for kind in after - allowed]
 
@@ -48,28 +48,28 @@ def growth(name: str, before: Census, after: Census) -> list[str]:
 class Audit:
     """It compares each kernel and broker with how the first ones were, before any fault."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._kernel: Census = Counter()
-        self._broker: Census = Counter()
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._kernel: Resources = Counter()
+        self._broker: Resources = Counter()
 
     def remember(self, kernels: Iterable[Kernel]) -> None:
         for kernel in kernels:
-            self._kernel |= census(kernel.process.pid)
-        if broker := self._site.broker():
-            self._broker = census(broker.pid)
+            self._kernel |= resources_of(kernel.process.pid)
+        if broker := self._host.broker():
+            self._broker = resources_of(broker.pid)
 
-    def search(self, seated: Mapping[str, Kernel], spares: Sequence[Kernel]) -> list[str]:
+    def search(self, kernels_in_use: Mapping[str, Kernel], spares: Sequence[Kernel]) -> list[str]:
         try:
-            status, broker = self._site.status(), self._site.broker()
+            status, broker = self._host.snapshot(), self._host.broker()
             if broker is None:
                 return ["No broker is running."]
-            held = census(broker.pid)
+            held = resources_of(broker.pid)
             found = growth("The broker", self._broker, held)
-            if held[PAGES] != 2 * len(seated):
-                found.append(f"The broker has {held[PAGES]} shared pages for {len(seated)} kernels.")
-            for name, kernel in seated.items():
-                held = census(kernel.process.pid)
+            if held[PAGES] != 2 * len(kernels_in_use):
+                found.append(f"The broker has {held[PAGES]} shared pages for {len(kernels_in_use)} kernels.")
+            for name, kernel in kernels_in_use.items():
+                held = resources_of(kernel.process.pid)
                 found += growth(name, self._kernel, held)
                 if held[PAGES] != 2:
                     found.append(f"{name} has {held[PAGES]} shared pages.")
@@ -77,7 +77,7 @@ class Audit:
                     found.append(f"{name} has made {kernel.forks_done()} of {kernel.forks} forks.")
         except (BrokerError, OSError) as error:
             return [str(error)]
-        pids = {kernel.process.pid for kernel in seated.values()}
+        pids = {kernel.process.pid for kernel in kernels_in_use.values()}
         if sorted(pid for row in status.kernels for pid in row.pids) != sorted(pids):
             found.append(
                 f"The kernels are {sorted(pids)}, but status has {[k.pids for k in status.kernels]}."
@@ -88,7 +88,7 @@ class Audit:
 
     def strays(self, expected: set[int]) -> list[str]:
         found = []
-        for process in self._site.processes():
+        for process in self._host.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
                 if process.pid not in expected:
                     found.append(f"Process {process.pid} is left: {' '.join(process.cmdline())[-200:]}")

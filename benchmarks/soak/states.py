@@ -23,7 +23,7 @@ def state_of(orders: Orders, report: Report) -> str:
     return "idle"
 
 
-class Gauge:
+class StateReader:
     """For a child of this process that has attached. Its pages keep their addresses under a new broker."""
 
     def __init__(self, pid: int) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.interference import chart, report
 from benchmarks.interference.figures import Pair, Window
-from benchmarks.interference.results import BackgroundAlone, BackgroundRun, CrowdRun, Results
+from benchmarks.interference.results import BackgroundAlone, BackgroundRun, GroupRun, Results
 from jupyter_gpushare.model.errors import UsageError
 
 
@@ -55,9 +55,9 @@ def test_slowdown_is_judged_by_its_mean_and_throughput_by_the_worst_pair(slowdow
     assert re.findall("PASS|MISS", report.verdict("gpushare", pairs)) == expected
 
 
-def test_a_crowd_adds_up_its_backgrounds_and_a_copy_has_its_originals_pace(results):
+def test_a_group_adds_up_its_backgrounds_and_a_copy_has_its_originals_pace(results):
     steps = {"resnet": [0, 4, 8, 12], "resnet#2": [0, 10, 20]}
-    results.crowds["gpushare"] = CrowdRun(steps, {"infer": Window(0, 10, [1, 2], [3, 8])})
+    results.groups["gpushare"] = GroupRun(steps, {"infer": Window(0, 10, [1, 2], [3, 8])})
     text = report.render(results)
     assert "| gpushare | resnet 0.25, resnet#2 0.10 | 0.35 | 0.30 | 0.50 |" in text
     assert "| gpushare | infer | 3.00 | 3.90 | 2 |" in text

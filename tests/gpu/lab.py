@@ -7,16 +7,14 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from jupyter_gpushare.cli.notebook import Notebook
-from jupyter_gpushare.client.discovery import stop_broker
-from jupyter_gpushare.model.host.paths import private_variables
+from jupyter_gpushare.rig.kernels import Rig
+from jupyter_gpushare.rig.notebook import Notebook
 
 PROGRAMS = Path(__file__).parent / "programs"
 COMMAND = [sys.executable, "-m", "jupyter_gpushare"]
@@ -33,8 +31,6 @@ SETTINGS = {
     "OMP_NUM_THREADS": "2",
     "TORCHINDUCTOR_COMPILE_THREADS": "2",
 }
-# The first would load the gate, and the second changes how ipykernel captures output.
-NOT_INHERITED = ("PYTHONSTARTUP", "PYTEST_CURRENT_TEST")
 # Each kernel compiles for itself: a shared cache would let the gated one skip that.
 PRIVATE_FOLDERS = ("IPYTHONDIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUPY_CACHE_DIR")
 
@@ -56,7 +52,6 @@ class Kernel(Notebook):
     def __init__(self, name, env, folder):
         super().__init__(env, cwd=folder)
         self.name = name
-        self.pid = None
         self.last_cell = None
         self._stacks = folder / "stacks"
 
@@ -64,10 +59,9 @@ class Kernel(Notebook):
         if self.last_cell is None:
             self.last_cell = super().submit(
                 "import faulthandler, os, signal\n"
-                f"faulthandler.register(signal.SIGUSR1, open({str(self._stacks)!r}, 'w'))\n"
-                "os.getpid()"
+                f"faulthandler.register(signal.SIGUSR1, open({str(self._stacks)!r}, 'w'))"
             )
-            self.pid = int(self.succeeded(self.last_cell).result)
+            self.succeeded(self.last_cell)
         self.last_cell = super().submit(code)
         return self.last_cell
 
@@ -85,7 +79,7 @@ class Kernel(Notebook):
             cell.stream,
             *cell.displays[-1:],
         ]
-        if not ended and self.pid:
+        if not ended and self._stacks.exists():
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGUSR1)
             time.sleep(0.3)
@@ -95,14 +89,12 @@ class Kernel(Notebook):
 
 class Lab:
     def __init__(self):
-        # Not pytest's tmp_path, which is too long for a socket.
-        self._temporary = tempfile.TemporaryDirectory(prefix="gpushare-", ignore_cleanup_errors=True)
-        self._runtime = self.folder("run")
+        # That variable changes how ipykernel captures output.
+        self._rig = Rig(("PYTEST_CURRENT_TEST",))
         self._kernels = []
-        self.env = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
+        self.env, self.folder, self.close = self._rig.env, self._rig.new_folder, self._rig.close
         self.env.update(
             SETTINGS,
-            **private_variables(self._runtime),
             PYTHONPATH=os.pathsep.join(map(os.path.abspath, [PROGRAMS, *self._inherited_path()])),
         )
 
@@ -110,13 +102,10 @@ class Lab:
     def _inherited_path():
         return filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
 
-    def folder(self, name):
-        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self._temporary.name))
-
     def kernel(self, name):
         folder = self.folder(name)
         private = {variable: str(folder / variable.lower()) for variable in PRIVATE_FOLDERS}
-        self._kernels.append(Kernel(name, {**self.env, **private}, folder))
+        self._kernels.append(self._rig.own(Kernel(name, self._rig.kernel_env(**private), folder)))
         return self._kernels[-1]
 
     def status(self):
@@ -147,17 +136,9 @@ class Lab:
             parts.append(f"status: {finished.stdout}{finished.stderr}")
         except subprocess.TimeoutExpired:
             parts.append("status: no answer")
-        for log in self._runtime.rglob("*.log"):
+        for log in self._rig.runtime.rglob("*.log"):
             parts.append(f"{log.name}:\n{log.read_text(errors='replace')[-3000:]}")
         return "\n\n".join(parts)
-
-    def close(self):
-        with self._temporary:
-            # Kernels first, or they would start the broker again.
-            for kernel in self._kernels:
-                kernel.close()
-            if any(self._runtime.iterdir()):
-                stop_broker(self._runtime)
 
     def _ask_status(self):
         command = [*COMMAND, "status", "--json"]

@@ -19,8 +19,8 @@ from jupyter_client.blocking.client import BlockingKernelClient
 from jupyter_client.connect import write_connection_file
 
 import jupyter_gpushare
-from jupyter_gpushare.cli.notebook import Notebook
 from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, shared_folder
+from jupyter_gpushare.rig.notebook import Notebook
 from tests.site import KERNELS_WITHOUT_PORTS, eventually
 
 SIMULATE = """

@@ -15,8 +15,8 @@ import pytest
 import requests
 import websocket
 
-from jupyter_gpushare.cli.notebook import Cell, Notebook
 from jupyter_gpushare.model.host.paths import SYSTEM_VARIABLE
+from jupyter_gpushare.rig.notebook import Cell, Notebook
 from tests.site import START_CUDA, eventually
 
 PROXY_FOLDER = Path(__file__).parents[2] / "labextension/node_modules/.bin"

@@ -14,7 +14,7 @@ import websocket
 from jupyter_client.blocking.client import BlockingKernelClient
 from nbformat.v4 import new_code_cell, new_notebook
 
-from jupyter_gpushare.cli.notebook import Notebook
+from jupyter_gpushare.rig.notebook import Notebook
 from tests.site import START_CUDA, eventually
 
 KERNELSPEC = {"name": "python3", "display_name": "Python 3", "language": "python"}

@@ -17,10 +17,9 @@ from jupyter_client.blocking.client import BlockingKernelClient
 
 from jupyter_gpushare.cli.demo.neighbours import RIVALS, notebook_of
 from jupyter_gpushare.cli.launch.programs import supervise
-from jupyter_gpushare.cli.launch.simulate import private_broker
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.host import frontend
-from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.rig.broker import PrivateBroker
 
 SIMULATED_MEMORY = 4 << 30
 START_SECONDS = 120
@@ -40,14 +39,14 @@ def demo_lab(real_gpus: list[str]) -> int:
         (work / name).write_text(notebook_of(source))
     print(f"Using {'a real' if real_gpus else 'a simulated'} GPU. The notebooks are in {work}.", flush=True)
 
-    with private_broker() as (folder, environment):
+    with PrivateBroker() as broker:
         if real_gpus:
             # All on one card, or they would not compete.
-            environment["CUDA_VISIBLE_DEVICES"] = environment.get("CUDA_VISIBLE_DEVICES", real_gpus[0]).split(
-                ","
-            )[0]
+            visible = broker.env.get("CUDA_VISIBLE_DEVICES", real_gpus[0])
+            broker.env["CUDA_VISIBLE_DEVICES"] = visible.split(",")[0]
         else:
-            environment = SimulatedMachine(folder, memory=SIMULATED_MEMORY).environment(environment)
+            broker.simulate(memory=SIMULATED_MEMORY)
+        folder, environment = broker.folder, broker.env
         runtime = folder / "jupyter"
         # Whatever else the user has called python3, the demo's kernels are this interpreter.
         write_kernel_spec(folder / "kernels" / "python3")

@@ -8,11 +8,10 @@ import time
 from dataclasses import dataclass
 
 from jupyter_gpushare.cli.demo.lab import demo_lab
-from jupyter_gpushare.cli.launch.simulate import private_broker
-from jupyter_gpushare.cli.notebook import Notebook
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.nvidia.nvml import read_once
-from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.rig.kernels import Rig
+from jupyter_gpushare.rig.notebook import Notebook
 
 REPEATS = 7
 SETTLE_SECONDS = 0.5
@@ -54,11 +53,10 @@ def _in_terminal() -> int:
     workload = SIMULATED if obstacle else PYTORCH
     print(f"Using the simulator, since {obstacle}." if obstacle else "Using a real GPU, with PyTorch.")
     print(workload.description, flush=True)
-    with private_broker() as (folder, environment):
+    with Rig(users_settings=True) as rig:
         if obstacle:
-            environment = SimulatedMachine(folder).environment(environment)
-        with Notebook(environment) as trainer, Notebook(environment) as explorer:
-            times = _compete(trainer, explorer, workload)
+            rig.simulate()
+        times = _compete(rig.kernel(), rig.kernel(), workload)
 
     alone = statistics.median(times["alone"])
     rows = [
@@ -109,7 +107,7 @@ def _time_short_cell(explorer: Notebook, workload: Workload) -> list[float]:
     times = []
     for _ in range(REPEATS):
         time.sleep(PAUSE_SECONDS)
-        times.append(explorer.run(workload.short_cell, SETUP_SECONDS).seconds or 0)
+        times.append(explorer.run(workload.short_cell, SETUP_SECONDS).duration)
     return times
 
 

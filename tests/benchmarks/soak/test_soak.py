@@ -53,10 +53,10 @@ def test_changed_data_is_noticed(site, harm):
 
 
 def test_a_leaked_socket_or_page_is_noticed():
-    before = leaks.census(os.getpid())
+    before = leaks.resources_of(os.getpid())
     with socket.socket(socket.AF_UNIX):
         pages = Pages(linger=0)
-        found = leaks.growth("It", before, leaks.census(os.getpid()))
+        found = leaks.growth("It", before, leaks.resources_of(os.getpid()))
     for file in pages.files:
         os.close(file)
     assert f"It has {before['socket'] + 1} of socket, and had {before['socket']}." in found
@@ -66,11 +66,11 @@ def test_a_leaked_socket_or_page_is_noticed():
 
 def test_states_are_read_from_a_real_gates_pages(site):
     worker = Worker(site).hold(8)
-    gauge = states.Gauge(worker.pid)
-    eventually(lambda: gauge.read() == "idle")
+    reader = states.StateReader(worker.pid)
+    eventually(lambda: reader.read() == "idle")
     worker.act("park")
-    assert gauge.read() == "parked"
+    assert reader.read() == "parked"
     worker.submit("work_until('never', data)")
-    eventually(lambda: gauge.read() == "running")
+    eventually(lambda: reader.read() == "running")
     Worker(site, "--priority high").submit("work_until('never')")
-    eventually(lambda: gauge.read() == "yielding")
+    eventually(lambda: reader.read() == "yielding")

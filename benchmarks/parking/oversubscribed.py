@@ -12,13 +12,13 @@ from dataclasses import asdict, dataclass
 import psutil
 
 from benchmarks.interference.figures import percentile
+from benchmarks.parking.kernels import Kernel, ParkingRig
 from benchmarks.parking.machine import GIB, GRANULE, MIB, Machine
 from benchmarks.parking.report import Report
-from benchmarks.parking.rig import Kernel, Rig, duration
-from jupyter_gpushare.cli.notebook import Cell
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.values.sizes import format_size
+from jupyter_gpushare.rig.notebook import Cell
 
 KERNELS, SIZE, CELLS, P95_TARGET = 12, 10 * GIB, 100, 2
 # Of the 12, so many fit on an 80 GiB card beside their contexts.
@@ -27,14 +27,6 @@ RESIDENT = 7
 SPARE_COPIES = 2
 HOST_RAM_LEFT = 2 * GIB
 CELLS_A_LINE = 10
-HOLD_ALL_BUT = """
-import ctypes
-from jupyter_gpushare.simulator.program import Gpu
-gpu, free = Gpu(), ctypes.c_size_t()
-gpu.call("cuMemGetInfo_v2", ctypes.byref(free), ctypes.byref(ctypes.c_size_t()))
-if free.value > {left}:
-    gpu.allocate(free.value - {left})
-"""
 
 
 @dataclass(frozen=True)
@@ -68,13 +60,13 @@ def plan(kernels: int, size: int, gpu_room: int, host_ram: int) -> Plan:
     raise SetupError(f"Too little GPU memory or host RAM is free for {kernels} kernels.")
 
 
-def measure(rig: Rig, options: Namespace, report: Report) -> None:
+def measure(rig: ParkingRig, options: Namespace, report: Report) -> None:
     # These come first, because the plan needs to know what their contexts and interpreters take.
     plain = rig.start(plain=options.kernels)
     chosen = _prepare(rig, options.kernels, report)
     survivors = sum(_fill(kernel, chosen.size, options.seed) is not None for kernel in plain)
     report.note(f"Without gpushare, {survivors} of {len(plain)} get their data.", survivors=survivors)
-    rig.dismiss(plain)
+    rig.end_kernels(plain)
 
     kernels = rig.start(gated=options.kernels)
     filled = [_fill(kernel, chosen.size, options.seed + number) for number, kernel in enumerate(kernels)]
@@ -87,7 +79,7 @@ def measure(rig: Rig, options: Namespace, report: Report) -> None:
         _conclude(turns, (len(kernels), chosen.size, len(turns)) == (KERNELS, SIZE, CELLS), report)
 
 
-def _prepare(rig: Rig, kernels: int, report: Report) -> Plan:
+def _prepare(rig: ParkingRig, kernels: int, report: Report) -> Plan:
     free, total = rig.machine.gpu_memory()
     chosen = plan(kernels, _size_for(rig.machine, total), free, host_room() - HOST_RAM_LEFT)
     report.note(
@@ -96,12 +88,11 @@ def _prepare(rig: Rig, kernels: int, report: Report) -> Plan:
         plan=asdict(chosen),
     )
     if chosen.room < free:
-        [outsider] = rig.start(plain=1)
-        outsider.run(HOLD_ALL_BUT.format(left=chosen.room))
+        rig.fill(rig.machine.gpu_uuid, chosen.room)
         report.note(
             f"Another process takes all but {format_size(chosen.room)}, so that {chosen.resident} fit."
         )
-    rig.configure(host_memory_budget=f"{chosen.host_budget // MIB}M")
+    rig.configure({"host_memory_budget": f"{chosen.host_budget // MIB}M"})
     report.note(
         f"host_memory_budget is set to {format_size(chosen.host_budget)}, "
         f"for {kernels - chosen.resident} parked kernels and {SPARE_COPIES} on the move. "
@@ -148,7 +139,7 @@ def _take_turns(
             outcome = "out of memory"
         if outcome != "right":
             report.note(f"  Cell {count}, kernel {number}: {outcome}. {cell.stream} {cell.traceback[-1:]}")
-        turns.append(Turn(number, was_parked, duration(cell), outcome))
+        turns.append(Turn(number, was_parked, cell.duration, outcome))
         if count % CELLS_A_LINE == 0 or count == options.cells:
             line = turns[(count - 1) // CELLS_A_LINE * CELLS_A_LINE :]
             times = " ".join(f"{turn.seconds:5.2f}{'*' if turn.was_parked else ' '}" for turn in line)

@@ -1,9 +1,10 @@
-"""Drives a real kernel as a notebook front end does. Used by the demo, the benchmarks and the tests."""
+"""Drives a real kernel as a notebook front end does."""
 
 from __future__ import annotations
 
 import ast
 import queue
+import signal
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import KernelManager
+from jupyter_client.provisioning.local_provisioner import LocalProvisioner
 
 from jupyter_gpushare.model.errors import GpushareError
 
@@ -39,6 +41,12 @@ class Cell:
     error_name: str | None = None
     traceback: list[str] = field(default_factory=list)
     output_complete: bool = False
+
+    @property
+    def duration(self) -> float:
+        """Of a cell that has ended."""
+        assert self.seconds is not None
+        return self.seconds
 
     def take(self, kind: str, content: dict[str, Any]) -> None:
         if kind == "stream":
@@ -66,6 +74,7 @@ class Notebook:
             connection_file=f"{self._folder.name}/kernel.json",
         )
         self._manager.start_kernel(env=dict(env), cwd=cwd, stdout=subprocess.DEVNULL)
+        self.pid = self._read_pid()
         self._client = self._manager.client()
         self._client.start_channels(hb=False)
         self._ready = False
@@ -131,7 +140,12 @@ class Notebook:
 
     def restart(self) -> None:
         self._manager.restart_kernel()
-        self._ready = False
+        self.pid, self._ready = self._read_pid(), False
+
+    def kill(self) -> None:
+        """With its children, and without waiting. It must still be closed."""
+        if self._manager.has_kernel:
+            self._manager.signal_kernel(signal.SIGKILL)
 
     def close(self, now: bool = True) -> None:
         """Kill the kernel, or with `now=False` ask it to leave first."""
@@ -139,3 +153,9 @@ class Notebook:
         if self._manager.has_kernel:
             self._manager.shutdown_kernel(now=now)
         self._folder.cleanup()
+
+    def _read_pid(self) -> int:
+        provisioner = self._manager.provisioner
+        assert isinstance(provisioner, LocalProvisioner)
+        assert provisioner.pid is not None
+        return int(provisioner.pid)

@@ -1,23 +1,22 @@
-"""Owns a run's kernels, broker and MPS daemon: starts them, checks them, and takes them down in order."""
+"""Owns a run's workers and MPS daemon: starts them, checks them, and takes them down in order."""
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
-from benchmarks.interference.broker import PrivateBroker
+from benchmarks.common.rig import HAS_GATE, BenchmarkRig
 from benchmarks.interference.modes import Access, Mode
 from benchmarks.interference.mps import MpsDaemon
 from benchmarks.interference.worker import Worker
 from benchmarks.interference.workloads import Workload
-from jupyter_gpushare.cli.notebook import CellFailed
 from jupyter_gpushare.model.errors import SetupError
+from jupyter_gpushare.model.status.snapshot import KernelStatus
 from jupyter_gpushare.nvidia.mps.control import PIPE
+from jupyter_gpushare.rig.notebook import CellFailed
 
 LONG_RUNNING_SECONDS = 30
 
@@ -28,44 +27,32 @@ MPS_ENABLED, answer = 133, ctypes.c_int(0)
 ctypes.CDLL("libcuda.so.1").cuDeviceGetAttribute(ctypes.byref(answer), MPS_ENABLED, 0)
 answer.value == 1
 """
-HAS_GATE = """
-import pathlib
-"jupyter_gpushare/gate/" in pathlib.Path("/proc/self/maps").read_text()
-"""
 TOLERANCE = """
 from jupyter_gpushare.binding.process import this_process
 this_process.session.info.tolerance
 """
 
 
-class Rig:
+class WorkerPool:
     def __init__(
         self,
-        folder: Path,
+        rig: BenchmarkRig,
         gpu_index: int,
         gpu_uuid: str,
         foregrounds: Sequence[Workload],
         backgrounds: Sequence[Workload],
         extras: Sequence[Workload] = (),
     ) -> None:
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if name != "PYTHONSTARTUP" and not name.startswith("CUDA_MPS_")
-        }
-        # A library that asks torch about the GPU while it is imported must not start CUDA.
-        inherited["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
-        self._folder = folder
+        self._rig = rig
         self._gpu_index = gpu_index
         self._foregrounds = foregrounds
         self._backgrounds = backgrounds
         self._extras = extras
-        self._broker = PrivateBroker(folder / "broker", inherited)
-        self._mps = MpsDaemon(folder / "mps", gpu_uuid, inherited)
+        self._mps = MpsDaemon(rig.folder / "mps", gpu_uuid, rig.env)
         self._envs = {
-            Access.PLAIN: {**inherited, "CUDA_VISIBLE_DEVICES": gpu_uuid},
-            Access.GATED: self._broker.env,
-            Access.GATED_MPS: self._broker.env,
+            Access.PLAIN: {"CUDA_VISIBLE_DEVICES": gpu_uuid},
+            Access.GATED: {},
+            Access.GATED_MPS: {},
             Access.MPS: self._mps.env,
             Access.MPS_LOW: {**self._mps.env, "CUDA_MPS_CLIENT_PRIORITY": "1"},
         }
@@ -78,7 +65,7 @@ class Rig:
         return [self._workers[mode.background, workload] for workload in self._backgrounds]
 
     def all_backgrounds(self, mode: Mode) -> list[Worker]:
-        """With those that run only in a crowd."""
+        """With those that run only in a group."""
         return self.backgrounds(mode) + [self._workers[mode.background, extra] for extra in self._extras]
 
     def start(self, modes: Iterable[Mode]) -> None:
@@ -86,9 +73,7 @@ class Rig:
         started = []
         for access, workload in self._needs(modes):
             if (access, workload) not in self._workers:
-                # A profile each: no user's start-up files, and no waiting on a shared history database.
-                profile = self._folder / f"ipython-{access.value}-{workload.name}"
-                worker = Worker(access, workload, {**self._envs[access], "IPYTHONDIR": str(profile)})
+                worker = Worker(access, workload, self._rig.kernel_env(**self._envs[access]))
                 self._workers[access, workload] = worker
                 started.append(worker)
         for worker in started:
@@ -116,13 +101,13 @@ class Rig:
 
     def wait_until_long_running(self, worker: Worker) -> None:
         deadline = time.monotonic() + LONG_RUNNING_SECONDS
-        while not ((status := self._broker.kernels().get(worker.pid)) and status.long_running):
+        while not ((status := self._statuses().get(worker.pid)) and status.long_running):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The scheduler never ranked {worker} as long work: {status}")
             worker.keep_running(0.1)
 
     def decision(self, worker: Worker) -> str | None:
-        status = self._broker.kernels().get(worker.pid) if worker.access.is_gated else None
+        status = self._statuses().get(worker.pid) if worker.access.is_gated else None
         return status.decision if status else None
 
     def keep_only(self, modes: Iterable[Mode]) -> None:
@@ -134,7 +119,7 @@ class Rig:
                 afterwards.callback(self._mps.stop)
             # What a broker has learned of a pair under time-slicing does not hold under MPS.
             if not any(worker.access.is_gated and worker.warm for worker in self._workers.values()):
-                afterwards.callback(self._broker.stop)
+                afterwards.callback(self._rig.stop_broker)
             # Every kernel drains before any leaves. Threads, because each takes a while to do so.
             with ThreadPoolExecutor(max_workers=max(len(leaving), 1)) as pool:
                 list(pool.map(self._drain, leaving))
@@ -149,6 +134,9 @@ class Rig:
             needs += [(mode.foreground, workload) for workload in self._foregrounds]
             needs += [(mode.background, workload) for workload in (*self._backgrounds, *self._extras)]
         return needs
+
+    def _statuses(self) -> dict[int, KernelStatus]:
+        return {row.pid: row for row in self._rig.snapshot().kernels}
 
     def _check_access(self, worker: Worker) -> None:
         is_client = worker.evaluate(IS_MPS_CLIENT)
@@ -173,7 +161,7 @@ class Rig:
             tolerance = worker.evaluate(f"{self._attach_line(mode, worker)}\n{TOLERANCE}")
             if tolerance != mode.tolerance:
                 raise SetupError(f"The tolerance of {worker} should be {mode.tolerance}, but is {tolerance}.")
-        kernels = self._broker.kernels()
+        kernels = self._statuses()
         for worker in workers:
             status, priority = kernels.get(worker.pid), self._priority(mode, worker)
             if not (status and status.gated and status.priority == priority):

@@ -11,10 +11,10 @@ import time
 import traceback
 
 from benchmarks.soak.cells import CHILD_SECONDS
+from benchmarks.soak.host import MIB, Host
 from benchmarks.soak.kernel import Kernel
 from benchmarks.soak.record import Record
-from benchmarks.soak.site import MIB, Site
-from jupyter_gpushare.cli.notebook import Cell
+from jupyter_gpushare.rig.notebook import Cell
 
 HANG_SECONDS = 60
 POLL_SECONDS = 0.1
@@ -23,15 +23,15 @@ UNSCHEDULED = "without waiting for its turn"
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-class Seat(threading.Thread):
+class User(threading.Thread):
     """A bystander: no fault is aimed at it, and every cell must succeed."""
 
     role = "bystander"
     longest_pause = 1.5
 
-    def __init__(self, name: str, site: Site, record: Record, spares: queue.Queue[Kernel], seed: int) -> None:
+    def __init__(self, name: str, host: Host, record: Record, spares: queue.Queue[Kernel], seed: int) -> None:
         super().__init__(name=name, daemon=True)
-        self.site, self.record, self._spares = site, record, spares
+        self.host, self.record, self._spares = host, record, spares
         self.draws = random.Random(f"{seed} {name}")
         self.kernel: Kernel | None = None
         self.should_rest, self.is_resting, self.should_end = (threading.Event() for _ in range(3))
@@ -62,14 +62,14 @@ class Seat(threading.Thread):
             self.is_resting.set()
 
     def attach_options(self, kernel: Kernel) -> str:
-        kernel.gpu = self.site.gpu
+        kernel.gpu = self.host.gpu
         return ""
 
     def size(self) -> int:
-        return self.site.unit
+        return self.host.unit
 
     def next_cell(self) -> str:
-        seconds, scratch = round(self.draws.uniform(0.01, 0.15), 2), self.site.unit // 2
+        seconds, scratch = round(self.draws.uniform(0.01, 0.15), 2), self.host.unit // 2
         plain, growing = f"work.compute({seconds})", f"work.compute_with_scratch({seconds}, {scratch})"
         return self.draws.choice(
             [
@@ -98,7 +98,7 @@ class Seat(threading.Thread):
                 self._give_up(kernel, f"died in {code!r}. {cell.stream}")
                 return None
             if time.perf_counter() - cell.submitted > HANG_SECONDS:
-                scene = "\n".join([*cell.displays[-1:], self.site.describe(), kernel.stacks()])
+                scene = "\n".join([*cell.displays[-1:], self.host.describe(), kernel.stacks()])
                 self._give_up(kernel, f"hangs in {code!r}, {kernel.state()}.\n{scene}")
                 return None
         if cell.status == "ok":
@@ -112,7 +112,7 @@ class Seat(threading.Thread):
             self.record.count(f"{self.role}s' cells that {excuse}")
             return None
         text = _COLOURS.sub("", "\n".join([cell.stream, *cell.traceback]))
-        self._give_up(kernel, f"failed in {code!r}:\n{text}\n{self.site.describe()}")
+        self._give_up(kernel, f"failed in {code!r}:\n{text}\n{self.host.describe()}")
         return None
 
     def _set_up(self, kernel: Kernel) -> None:
@@ -137,18 +137,18 @@ class Seat(threading.Thread):
         kernel.close()
 
 
-class Victim(Seat):
+class Victim(User):
     """Its cells may end early for a cause that the soak gave. It must not hang, die or lose data."""
 
     role = "victim"
     longest_pause = 0.3
 
     def attach_options(self, kernel: Kernel) -> str:
-        kernel.gpu = self.site.gpu
+        kernel.gpu = self.host.gpu
         return f"--priority {self.draws.choice(['high', 'normal', 'low'])}"
 
     def size(self) -> int:
-        return self.site.unit // 2
+        return self.host.unit // 2
 
     def next_cell(self) -> str:
         work = f"work.compute({self.draws.uniform(0.02, 0.25):.2f})"
@@ -159,7 +159,7 @@ class Victim(Seat):
             "%gpushare park": 4,
             "%gpushare wake": 1,
             # NVIDIA does not promise that a process survives a checkpoint that goes wrong.
-            "%gpushare park --deep": 0.5 if self.site.machine else 0,
+            "%gpushare park --deep": 0.5 if self.host.machine else 0,
         }
         return self.draws.choices(list(cells), list(cells.values()))[0]
 
@@ -181,14 +181,14 @@ class Victim(Seat):
         return None
 
 
-class Stranded(Victim):
+class SoleUser(Victim):
     """The only user of a GPU that will vanish."""
 
     longest_pause = 1.0
     CELLS_AFTER_THE_LOSS = 3
 
     def attach_options(self, kernel: Kernel) -> str:
-        kernel.gpu, self._cells_left = self.site.doomed[0], self.CELLS_AFTER_THE_LOSS
+        kernel.gpu, self._cells_left = self.host.gpus_to_lose[0], self.CELLS_AFTER_THE_LOSS
         return ""
 
     def run_cell(self, kernel: Kernel, code: str) -> Cell | None:

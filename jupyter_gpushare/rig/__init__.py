@@ -1,0 +1,1 @@
+"""A private broker and real kernels, for the demo, the benchmarks and the tests."""
