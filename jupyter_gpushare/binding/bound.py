@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 from jupyter_gpushare.binding.devices import VISIBLE, Devices, Gpu
 from jupyter_gpushare.binding.route import Way
-from jupyter_gpushare.model.config.options import GpuChoice, MpsChoice
 from jupyter_gpushare.model.errors import UsageError
-
-AUTO = GpuChoice("auto")
+from jupyter_gpushare.model.values.gpus import AUTO, GpuChoice
+from jupyter_gpushare.model.values.mps import MpsChoice
 
 
 @dataclass(frozen=True)

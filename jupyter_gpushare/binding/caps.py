@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.binding.devices import Gpu
-from jupyter_gpushare.model.config.options import Manner
+from jupyter_gpushare.model.config.options import AttachOptions
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import KernelInfo
 from jupyter_gpushare.model.values.sizes import Size, format_size
@@ -15,14 +15,14 @@ UNCOUNTED = "CUDA had already started, so what it allocated before is neither ca
 STILL_REMAPPED = "What it has already allocated stays unshareable until a restart."
 
 
-def carried_over(manner: Manner, earlier: KernelInfo | None, notes: list[str]) -> Manner:
+def carried_over(options: AttachOptions, earlier: KernelInfo | None, notes: list[str]) -> AttachOptions:
     """Once CUDA has started, leaving an option out does not lift a cap or make shared memory movable."""
     if earlier is None:
-        notes += [UNCOUNTED] if manner.memory_cap else []
-        return manner
-    notes += [STILL_REMAPPED] if earlier.parks and not manner.parks and not manner.observes else []
-    parks = manner.parks and (earlier.parks or earlier.observed)
-    return replace(manner, memory_cap=manner.memory_cap or earlier.memory_cap, parks=parks)
+        notes += [UNCOUNTED] if options.memory else []
+        return options
+    notes += [STILL_REMAPPED] if earlier.parks and options.no_park and not options.observe else []
+    no_park = options.no_park or not (earlier.parks or earlier.observed)
+    return replace(options, memory=options.memory or earlier.memory_cap, no_park=no_park)
 
 
 def checked_cap(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from jupyter_gpushare.binding.cards import read_cards
-from jupyter_gpushare.model.config.options import GpuChoice
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder
+from jupyter_gpushare.model.values.gpus import GpuChoice
 from jupyter_gpushare.nvidia.mps.control import PIPE
 from jupyter_gpushare.nvidia.mps.pipes import NO_PIPE
 from jupyter_gpushare.nvidia.probe import Probe

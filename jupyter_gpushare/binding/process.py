@@ -11,7 +11,7 @@ import time
 from msgspec.structs import replace
 
 from jupyter_gpushare.binding.attachment import Attachment
-from jupyter_gpushare.binding.bound import AUTO, Bound, after_start
+from jupyter_gpushare.binding.bound import Bound, after_start
 from jupyter_gpushare.binding.caps import CONTEXT_ALLOWANCE, carried_over, checked_cap
 from jupyter_gpushare.binding.devices import Devices, Gpu
 from jupyter_gpushare.binding.environment import LibraryPathEntry, Overlay, ticket_variables
@@ -25,12 +25,13 @@ from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.discovery import choose_broker, reach_broker
 from jupyter_gpushare.client.session import Session
 from jupyter_gpushare.gate.loader import Gate
-from jupyter_gpushare.model.config.options import GpuChoice, Manner, MpsChoice
+from jupyter_gpushare.model.config.options import AttachOptions
 from jupyter_gpushare.model.errors import GpushareError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.protocol.messages import MAX_NAME_LENGTH, KernelInfo, id_from
+from jupyter_gpushare.model.values.gpus import AUTO, GpuChoice
+from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.model.values.priority import Priority
-from jupyter_gpushare.model.values.sizes import Size
 from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.driver import is_mps_client, started_devices
 
@@ -46,7 +47,8 @@ class Process:
         self._bound: Bound | None = None
         self._is_checked = False
         self._may_detach = True
-        self._asked_cap: Size | None = None
+        self._options = AttachOptions()
+        """As they were asked for: a site may have granted another cap."""
         self._placed_until = 0.0
         self._ticket_priority: Priority | None = None
         """The session's own can be changed from outside, on a thread that cannot touch the environment."""
@@ -54,23 +56,17 @@ class Process:
         os.register_at_fork(after_in_child=self._forget_parent)
 
     def attach(
-        self,
-        choice: GpuChoice | None,
-        mps: MpsChoice | None,
-        priority: Priority,
-        name: str | None,
-        manner: Manner,
-        jupyter_kernel: str | None = None,
+        self, options: AttachOptions, name: str | None, jupyter_kernel: str | None = None
     ) -> Attachment:
-        """Never starts CUDA, and changes nothing if it fails. No `choice` means any GPU, or those in use."""
+        """Never starts CUDA, and changes nothing if it fails."""
         self.parking.leave_deep_park()
         started, environment = started_devices(), self._devices.beneath()
         devices = Devices(environment)
         gate, gate_path, notes = find_gate()
+        choice, priority = options.gpu, options.priority
+        mps = options.mps_with_limits(CONTEXT_ALLOWANCE if gate else 0)
         if started is not None:
-            manner = carried_over(manner, self.session.info if self.session else None, notes)
-        if mps and gate:
-            mps = dataclasses.replace(mps, context_allowance=CONTEXT_ALLOWANCE)
+            options = carried_over(options, self.session.info if self.session else None, notes)
         address, passed_over = (self.session.address, []) if self.session else choose_broker()
         notes += [PASSED_OVER.format(better, address.kind) for better in passed_over]
         secret = self.session.info.secret if self.session else secrets.token_hex(16)
@@ -81,11 +77,11 @@ class Process:
             gated=gate is not None,
             notebook=printable(name)[-MAX_NAME_LENGTH:] if name else None,
             jupyter_kernel=jupyter_kernel,
-            observed=manner.observes,
-            parks=manner.parks,
-            memory_cap=manner.memory_cap,
-            tolerance=manner.tolerance,
-            standby=manner.standby,
+            observed=options.observe,
+            parks=options.parks,
+            memory_cap=options.memory,
+            tolerance=options.tolerance,
+            standby=options.standby,
             secret=secret,
         )
 
@@ -103,8 +99,8 @@ class Process:
                 reply = register(address, info, bound.gpus, pick_one=False)
                 on_failure.callback(withdraw, address, info.id, self.session)
             client = bound.way.mps.client if bound.way.mps else None
-            cap = checked_cap(manner.memory_cap, reply.memory_cap, bound.gpus, bool(gate or (mps and client)))
-            if reply.memory_cap != manner.memory_cap and not gate:
+            cap = checked_cap(options.memory, reply.memory_cap, bound.gpus, bool(gate or (mps and client)))
+            if reply.memory_cap != options.memory and not gate:
                 cap = None
                 notes.append(UNCAPPED)
             if address.kind != "personal" and bound.way.mps and bound.way.mps.lease:
@@ -134,8 +130,8 @@ class Process:
             gate.leave()  # It may have joined as the child of another kernel.
         self.session, self.gate, self._bound, self._is_checked = session, gate, bound, started is not None
 
-        self._may_detach, self._asked_cap = reply.may_detach, manner.memory_cap
-        has_choice = manner.standby and len(devices.allowed()) > 1
+        self._may_detach, self._options = reply.may_detach, options
+        has_choice = options.standby and len(devices.allowed()) > 1
         self._placed_until = time.monotonic() + PLACEMENT_LASTS_SECONDS if has_choice else math.inf
         notes += bound.way.notes
         if client and not gate:
@@ -156,9 +152,9 @@ class Process:
             return
         if started_devices() is None and all(os.environ.get(k) == v for k, v in bound.way.variables.items()):
             info = session.info
-            manner = Manner(self._asked_cap, info.parks, info.observed, info.tolerance, standby=True)
+            options = dataclasses.replace(self._options, gpu=AUTO, priority=info.priority)
             with contextlib.suppress(GpushareError):  # It stays where it is.
-                self.attach(AUTO, None, info.priority, info.notebook, manner, info.jupyter_kernel)
+                self.attach(options, info.notebook, info.jupyter_kernel)
         self._placed_until = max(self._placed_until, time.monotonic() + PLACEMENT_LASTS_SECONDS)
 
     def hand_over(self) -> None:

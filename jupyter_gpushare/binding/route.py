@@ -16,10 +16,11 @@ from jupyter_gpushare.binding.devices import NO_GPU, VISIBLE, Devices, Gpu
 from jupyter_gpushare.binding.mps import joining
 from jupyter_gpushare.binding.mps.joining import SERVER_START_SECONDS, Membership
 from jupyter_gpushare.binding.mps.survey import HELD_BY_ANOTHER, Pipes, absolute, describe_live, explain_code
-from jupyter_gpushare.model.config.options import GpuChoice, MpsChoice
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.status.mps import PipeStatus
+from jupyter_gpushare.model.values.gpus import GpuChoice
+from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.driver import NO_DEVICE, SUCCESS
 from jupyter_gpushare.nvidia.mps.control import PIPE, PROGRAM, find_program

@@ -8,7 +8,8 @@ from types import ModuleType
 
 from jupyter_gpushare import __version__
 from jupyter_gpushare.doctor.options import add_doctor_options
-from jupyter_gpushare.model.config.options import Parser, add_attach_options
+from jupyter_gpushare.model.config.options import add_attach_options
+from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import GpushareError, UsageError
 
 USAGE_STATUS, FAILURE_STATUS, INTERRUPTED_STATUS, UNREAD_STATUS = 2, 1, 130, 141

@@ -1,6 +1,6 @@
 """The options of `doctor`, as a magic and as a command."""
 
-from jupyter_gpushare.model.config.options import Parser
+from jupyter_gpushare.model.config.parser import Parser
 
 
 def add_doctor_options(parser: Parser) -> None:

@@ -1,7 +1,6 @@
 """`configure`: adds gpushare to a Hub's configuration, and takes nothing out of it."""
 
 import os
-import shlex
 import socket
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -11,17 +10,10 @@ from traitlets.config.loader import LazyConfigValue
 
 from jupyter_gpushare.hub import hosting
 from jupyter_gpushare.hub.names import BROKER_SERVICE, PAGE_SERVICE, ROLE, SCOPE
-from jupyter_gpushare.model.config.options import (
-    Parser,
-    add_attach_options,
-    parse_gpus,
-    parse_manner,
-    parse_mps,
-)
+from jupyter_gpushare.model.config.options import parse_attach_line
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.host.paths import SYSTEM_VARIABLE
 from jupyter_gpushare.model.host.programs import python_command
-from jupyter_gpushare.model.values.priority import parse_priority
 
 if TYPE_CHECKING:
     from jupyterhub.app import JupyterHub  # type: ignore[import-untyped]
@@ -71,15 +63,9 @@ def _check_attach(options: str) -> None:
     """Otherwise a typing mistake would first show in every user's first cell."""
     if not isinstance(options, str):
         raise UsageError(f"attach={options!r} must be options in a string, such as '--memory 25%', or None.")
-    parser = Parser("attach", description="", add_help=False)
-    add_attach_options(parser)
     try:
-        given = parser.parse(shlex.split(options))
-        parse_gpus(given.gpu)
-        parse_priority(given.priority)
-        parse_mps(given.mps, given.compute, given.memory)
-        parse_manner(given.memory, given.no_park, given.observe, given.tolerance)
-    except (UsageError, ValueError) as error:
+        parse_attach_line(options)
+    except UsageError as error:
         raise UsageError(f"Mend attach={options!r}: {error}") from None
 
 

@@ -18,14 +18,7 @@ from jupyter_gpushare.kernel import extension, hook
 from jupyter_gpushare.kernel.cells import OrdinaryCell, QueuedCell, queues_itself_or_needs_no_turn
 from jupyter_gpushare.kernel.identity import jupyter_kernel_id
 from jupyter_gpushare.kernel.leftovers import Released, release_leftovers
-from jupyter_gpushare.model.config.options import (
-    GpuChoice,
-    Manner,
-    MpsChoice,
-    parse_gpus,
-    parse_manner,
-    parse_mps,
-)
+from jupyter_gpushare.model.config.options import AttachOptions, parse_attach_options
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import CellRequest
 from jupyter_gpushare.model.status.snapshot import QueueEntry, Status
@@ -53,8 +46,7 @@ def attach(
 
     `mps=True` is a bare `--mps`; a number or a folder names the pipe.
     """
-    wishes = parse_gpus(gpu), parse_mps(mps, compute, memory), parse_priority(priority)
-    return _attach(*wishes, parse_manner(memory, no_park, observe, tolerance, standby), queue_all)
+    return attach_with(parse_attach_options(locals()))
 
 
 def detach() -> bool:
@@ -128,22 +120,20 @@ def queued(request: CellRequest, timeout: str | float | None) -> AbstractContext
     return QueuedCell(
         request,
         seconds,
-        attach=lambda: print(_attach(None, None, DEFAULT_PRIORITY, Manner(), queue_all=False)),
+        attach=lambda: print(attach_with(AttachOptions(gpu=None))),
     )
 
 
-def _attach(
-    choice: GpuChoice | None, mps: MpsChoice | None, priority: Priority, manner: Manner, queue_all: bool
-) -> Attachment:
+def attach_with(options: AttachOptions) -> Attachment:
     shell = get_ipython()
     name = os.environ.get("JPY_SESSION_NAME") if shell else os.path.basename(sys.argv[0] if sys.argv else "")
-    attachment = this_process.attach(choice, mps, priority, name, manner, jupyter_kernel_id(shell))
+    attachment = this_process.attach(options, name, jupyter_kernel_id(shell))
     if shell:
         extension.install(shell)
         if not hook.around_cells:
             # The cell that attaches has begun already.
             hook.until_running_cell_ends(shell, OrdinaryCell(None))
-        hook.around_cells[:] = [OrdinaryCell, _queue_any_cell] if queue_all else [OrdinaryCell]
+        hook.around_cells[:] = [OrdinaryCell, _queue_any_cell] if options.queue_all else [OrdinaryCell]
     return attachment
 
 

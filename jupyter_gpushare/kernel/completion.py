@@ -20,14 +20,12 @@ def complete(line: str) -> list[str]:
         return numbers if listed else ["auto", "none", *numbers]
     if previous == "--against":
         return [name for name in profile.neighbour_names() if name not in typed.split(",")[:-1]]
-    if previous in ("--memory", "--timeout", "--compute", "--each", "--register", "--tolerance", "--count"):
-        return []
-    if magic.startswith("%%") and words[:1] == ["profile"]:
-        options = profile.PARSER.options()
-    elif magic.startswith("%%"):
-        options = CELL_PARSER.options() + ([] if words else ["profile"])
-    elif not words:
-        return list(COMMANDS)
+    if magic.startswith("%%"):
+        parser = profile.PARSER if words[:1] == ["profile"] else CELL_PARSER
+    elif words and words[0] in COMMANDS:
+        parser = COMMANDS[words[0]].parser
     else:
-        options = COMMANDS[words[0]].parser.options() if words[0] in COMMANDS else []
-    return [option for option in options if option not in words]
+        return [] if words else list(COMMANDS)
+    if previous and parser.needs_value(previous):
+        return []
+    return [option for option in parser.options() if option not in words] + ([] if words else ["profile"])

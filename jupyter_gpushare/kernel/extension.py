@@ -26,9 +26,7 @@ def install(shell: InteractiveShell) -> None:
     def gpushare(line: str, cell: str | None = None) -> object:
         """Share GPUs with other kernels. `%gpushare help` lists the commands and their options.
 
-        %gpushare attach [--gpu auto|none|N[,N...]|UUID] [--mps [N|PIPE_DIR]] [--priority high|normal|low]
-                         [--memory SIZE] [--compute PERCENT] [--queue-all] [--no-park] [--observe]
-                         [--tolerance SLOWDOWN] [--standby]
+        %gpushare attach [--gpu auto|none|N[,N...]|UUID] [--priority high|normal|low] [--memory SIZE] ...
         %gpushare status [--json] | watch | queue | priority high|normal|low | park [--deep] | wake
         %gpushare release | detach | doctor [--json] | history
         %%gpushare [--priority P] [--memory SIZE] [--exclusive] [--timeout DURATION]

@@ -2,7 +2,6 @@
 
 import ast
 import io
-import shlex
 import tokenize
 from argparse import Namespace
 from collections.abc import Callable
@@ -16,7 +15,8 @@ from jupyter_gpushare.binding.gating import UNGUARDED_CLIENT
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.doctor.options import add_doctor_options
 from jupyter_gpushare.kernel import api, history, hook, profile, watch
-from jupyter_gpushare.model.config.options import Parser, add_attach_options
+from jupyter_gpushare.model.config.options import add_attach_options, parse_attach_options
+from jupyter_gpushare.model.config.parser import Parser, split_line
 from jupyter_gpushare.model.errors import UsageError
 
 
@@ -28,7 +28,7 @@ class Command:
 
 
 def _attach(options: Namespace) -> object:
-    return api.attach(**vars(options))
+    return api.attach_with(parse_attach_options(vars(options)))
 
 
 def _status(options: Namespace) -> str:
@@ -124,7 +124,7 @@ CELL_PARSER.add_argument(
 
 
 def run_line(line: str) -> None:
-    name, *words = _split(line) or ["help"]
+    name, *words = split_line(line) or ["help"]
     if name.partition("=")[0] in CELL_PARSER.options():
         raise UsageError(f"{name!r} needs a command before it, or `%%gpushare` on the cell's first line.")
     if name.lower() == "profile":
@@ -144,7 +144,7 @@ def queue_rest_of_cell(line: str) -> None:
 
 def run_cell(shell: InteractiveShell, line: str, cell: str) -> Any:
     """Serves `run_cell_magic`, as in an exported notebook. A typed cell is unwrapped before it gets here."""
-    first, *words = _split(line) or [""]
+    first, *words = split_line(line) or [""]
     if first.lower() == "profile":
         return profile.run_magic(shell, words, cell)
     queued, source = _queued(line), shell.transform_cell(cell)
@@ -167,26 +167,4 @@ def _ends_with_semicolon(source: str) -> bool:
 
 
 def _queued(line: str) -> AbstractContextManager[None]:
-    return api.cell(**vars(CELL_PARSER.parse(_split(line))))
-
-
-def _split(line: str) -> list[str]:
-    try:
-        words = shlex.split(line, comments=True)
-    except ValueError as error:
-        raise UsageError(f"Cannot read the options: {str(error).lower()}. Check the quotes.") from None
-    return _joined_sizes(words)
-
-
-def _joined_sizes(words: list[str]) -> list[str]:
-    """`--memory 8 GiB` needs no quotes."""
-    joined: list[str] = []
-    for word in words:
-        follows_number = (
-            len(joined) > 1 and joined[-2] in ("--memory", "--timeout") and joined[-1][-1:].isdigit()
-        )
-        if follows_number and not word.startswith("-"):
-            joined[-1] += f" {word}"
-        else:
-            joined.append(word)
-    return joined
+    return api.cell(**vars(CELL_PARSER.parse(split_line(line))))

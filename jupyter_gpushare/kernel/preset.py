@@ -3,11 +3,8 @@
 Every kernel of a server comes through here, so nothing heavy is imported until there is something to do.
 """
 
-import contextlib
-import io
 import json
 import os
-from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
@@ -24,7 +21,7 @@ _TAIL_BYTES = 16 << 10
 # As Jupyter writes a notebook: only its own metadata has one space before it, and it follows the cells.
 _METADATA = b'\n "metadata": {'
 
-_unshown: list[str] = []
+_pending_warnings: list[str] = []
 
 
 def at_start(shell: InteractiveShell) -> None:
@@ -35,17 +32,19 @@ def at_start(shell: InteractiveShell) -> None:
     notebook, is_attached = os.environ.get("JPY_SESSION_NAME", ""), False
     try:
         if choices and (choice := _sent_choice(shell, choices) or saved_choice(notebook)):
-            is_attached = _attach(choice) is not None
+            is_attached = _attach_with_choice(choice) is not None
     except GpushareError as error:
-        _unshown.append(f"This notebook's choice of GPU was not applied. {error}")
+        _pending_warnings.append(f"This notebook's choice of GPU was not applied. {error}")
     try:
         if options is not None and not is_attached:
-            _attach_as_site_does(options)
-            _unshown[:] = [f"{text}\nIt is attached with the site's defaults." for text in _unshown]
+            _attach_with_site_defaults(options)
+            _pending_warnings[:] = [
+                f"{text}\nIt is attached with the site's defaults." for text in _pending_warnings
+            ]
     except GpushareError as error:
-        _unshown.append(f"This kernel was not attached as {SITE_VARIABLE} asks. {error}")
-    if _unshown:
-        shell.events.register("pre_run_cell", _show_refusals)
+        _pending_warnings.append(f"This kernel was not attached as {SITE_VARIABLE} asks. {error}")
+    if _pending_warnings:
+        shell.events.register("pre_run_cell", _show_warnings)
 
 
 def apply_now(choice: str) -> object:
@@ -55,36 +54,33 @@ def apply_now(choice: str) -> object:
     from jupyter_gpushare.nvidia.driver import started_devices
 
     try:
-        outcome, text = "attached", _attach(choice)
-        _unshown.clear()
+        outcome, text = "attached", _attach_with_choice(choice)
+        _pending_warnings.clear()
     except GpushareError as error:
         outcome, text = "refused" if started_devices() is None else "late", str(error)
     return JSON({"outcome": outcome, "text": text})
 
 
-def _attach(text: str | bytes) -> str | None:
+def _attach_with_choice(text: str | bytes) -> str | None:
     from jupyter_gpushare.kernel import api
     from jupyter_gpushare.model.config.choice import parse_choice
 
     choice = parse_choice(text)
-    if choice is None:
-        return None
-    limits: dict[str, Any] = {"memory": choice.memory, "compute": choice.compute}
-    return str(api.attach(choice.gpu, mps=choice.mps, priority=choice.priority, **limits))
+    return None if choice is None else str(api.attach_with(choice.options()))
 
 
-def _attach_as_site_does(options: str) -> None:
-    from jupyter_gpushare.kernel import magics
+def _attach_with_site_defaults(line: str) -> None:
+    from jupyter_gpushare.kernel import api
+    from jupyter_gpushare.model.config.options import parse_attach_line
 
-    with contextlib.redirect_stdout(io.StringIO()):
-        magics.run_line(f"attach {options}")
+    api.attach_with(parse_attach_line(line))
 
 
-def _show_refusals(_info: object) -> None:
+def _show_warnings(_info: object) -> None:
     from jupyter_gpushare.kernel.notices import warn
 
-    while _unshown:
-        warn("\n".join(map(printable, _unshown.pop(0).splitlines())))
+    while _pending_warnings:
+        warn("\n".join(map(printable, _pending_warnings.pop(0).splitlines())))
 
 
 def _sent_choice(shell: InteractiveShell, folder: str) -> bytes | None:

@@ -10,7 +10,7 @@ from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.kernel import api
-from jupyter_gpushare.model.config.options import Parser
+from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import CellRequest
 from jupyter_gpushare.profiling import choices

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jupyter_gpushare.model.config import options
+from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.config.policy import Terms, parse_policy
 from jupyter_gpushare.model.config.settings import GpuShare, load_settings
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
@@ -79,14 +80,13 @@ def test_any_value_of_any_setting_is_taken_or_named(tmp_path, monkeypatch):
     )
 )
 def test_options_that_are_accepted_are_accepted_by_the_broker_too(words):
-    parser = options.Parser("attach", "")
+    parser = Parser("attach", "")
     options.add_attach_options(parser)
     with contextlib.suppress(UsageError):
-        asked = parser.parse([word for pair in words.items() for word in pair])
-        manner = options.parse_manner(asked.memory, False, False, asked.tolerance)
-        mps = options.parse_mps(asked.mps, asked.compute, asked.memory)
-        limits = {"memory_cap": manner.memory_cap, "tolerance": manner.tolerance}
-        request = Attach(KernelInfo("k", (), "low", True, compute_percent=mps and mps.compute, **limits))
+        given = parser.parse([word for pair in words.items() for word in pair])
+        asked = options.parse_attach_options(vars(given))
+        limits = {"memory_cap": asked.memory, "tolerance": asked.tolerance, "compute_percent": asked.compute}
+        request = Attach(KernelInfo("k", (), "low", True, **limits))
         assert request_decoder.decode(encode(request)) == request
 
 

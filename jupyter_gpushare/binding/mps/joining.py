@@ -8,8 +8,8 @@ from typing import IO
 
 from jupyter_gpushare.binding.devices import VISIBLE, Gpu
 from jupyter_gpushare.binding.mps.survey import explain_code
-from jupyter_gpushare.model.config.options import MpsChoice
 from jupyter_gpushare.model.errors import MpsError, UsageError
+from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.nvidia.mps.control import PIPE, find_program
 from jupyter_gpushare.nvidia.mps.trial import Trial, try_client

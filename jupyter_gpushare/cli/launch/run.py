@@ -6,35 +6,18 @@ import sys
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.turn import Turn
 from jupyter_gpushare.cli.launch.programs import become, check, supervise
-from jupyter_gpushare.model.config.options import parse_gpus, parse_manner, parse_mps
+from jupyter_gpushare.model.config.options import parse_attach_options
 from jupyter_gpushare.model.protocol.messages import CellRequest
-from jupyter_gpushare.model.values.priority import parse_priority
 
 
-def run(
-    command: list[str],
-    gpu: str,
-    mps: str | bool | None,
-    priority: str,
-    memory: str | None,
-    compute: str | None,
-    queue_all: bool,
-    no_park: bool,
-    observe: bool,
-    tolerance: str | None,
-    standby: bool,
-) -> int:
+def run(command: list[str], **attach_options: object) -> int:
     if failure := check(command):
         return failure
     # Later words may be secrets, so the name stops at the script.
     name = " ".join(os.path.basename(word) for word in command[:2] if not word.startswith("-"))
-    wishes = parse_gpus(gpu), parse_mps(mps, compute, memory), parse_priority(priority)
-    print(
-        this_process.attach(*wishes, name, parse_manner(memory, no_park, observe, tolerance, standby)),
-        file=sys.stderr,
-        flush=True,
-    )
-    if not queue_all:
+    options = parse_attach_options(attach_options)
+    print(this_process.attach(options, name), file=sys.stderr, flush=True)
+    if not options.queue_all:
         # The broker knows a kernel by its process, so the attachment passes to the program.
         this_process.hand_over()
         return become(command)

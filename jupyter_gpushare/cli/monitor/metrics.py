@@ -12,7 +12,7 @@ from socketserver import ThreadingTCPServer
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from jupyter_gpushare.binding.status import read_status
-from jupyter_gpushare.model.config.options import Parser
+from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import GpushareError, SetupError, UsageError
 from jupyter_gpushare.model.status.snapshot import Status
 

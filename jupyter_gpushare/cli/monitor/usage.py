@@ -11,7 +11,7 @@ from typing import get_args
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.hub.spreadsheet import as_csv, as_record
-from jupyter_gpushare.model.config.options import Parser
+from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import GetUsage, UsageReply
 from jupyter_gpushare.model.status import views

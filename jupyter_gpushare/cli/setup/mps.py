@@ -4,10 +4,11 @@ import os
 
 from jupyter_gpushare.binding.devices import Devices
 from jupyter_gpushare.binding.mps.survey import Pipes, absolute
-from jupyter_gpushare.model.config.options import parse_gpus, parse_mps_target
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.status import views
+from jupyter_gpushare.model.values.gpus import parse_gpus
+from jupyter_gpushare.model.values.mps import parse_mps_target
 from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.mps.own import OwnDaemon
 

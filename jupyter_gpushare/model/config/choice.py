@@ -5,10 +5,9 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from jupyter_gpushare.model.config.options import parse_gpus, parse_mps
+from jupyter_gpushare.model.config.options import AttachOptions, parse_attach_options
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.values.priority import DEFAULT_PRIORITY, Priority
-from jupyter_gpushare.model.values.sizes import parse_size
 
 VERSION = 1
 
@@ -18,12 +17,19 @@ class _Versioned(Struct, frozen=True):
 
 
 class Choice(_Versioned, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Some of attach's options, as they are stored. An older reader refuses a field that it does not know."""
+
     gpu: Annotated[str, Meta(max_length=1024)] = "auto"
     mps: bool = False
     """Never a folder: opening a notebook must not join a daemon of its author's choosing."""
     priority: Priority = DEFAULT_PRIORITY
     memory: Annotated[str, Meta(max_length=64)] | None = None
     compute: float | None = None
+
+    def options(self) -> AttachOptions:
+        given = msgspec.structs.asdict(self)
+        del given["version"]
+        return parse_attach_options(given)
 
 
 def parse_choice(text: str | bytes) -> Choice | None:
@@ -40,8 +46,5 @@ def parse_choice(text: str | bytes) -> Choice | None:
         choice = msgspec.json.decode(text, type=Choice)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise UsageError(f"The choice cannot be read: {str(error)[:200]}.") from None
-    parse_gpus(choice.gpu)
-    parse_mps(choice.mps, choice.compute, None)
-    if choice.memory is not None:
-        parse_size(choice.memory)
+    choice.options()
     return choice

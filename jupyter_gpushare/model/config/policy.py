@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jupyter_gpushare.model.config.options import parse_gpus
 from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.values.gpus import parse_gpus
 from jupyter_gpushare.model.values.priority import Priority, parse_priority
 from jupyter_gpushare.model.values.sizes import Size, parse_duration, parse_size
 from jupyter_gpushare.model.values.text import did_you_mean

@@ -10,12 +10,12 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from jupyter_gpushare.model.config.options import MOST_TOLERANCE
 from jupyter_gpushare.model.status.records import CellRecord, LoggedAction, Period, UsageRow
 from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.model.status.trends import Moment
 from jupyter_gpushare.model.values.priority import Priority
 from jupyter_gpushare.model.values.sizes import Size
+from jupyter_gpushare.model.values.tolerance import MOST_TOLERANCE
 
 PROTOCOL = 1
 MAX_REQUEST_BYTES = 64 * 1024

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from jupyter_gpushare.binding.devices import VISIBLE, Devices
 from jupyter_gpushare.binding.route import Route
-from jupyter_gpushare.model.config.options import MpsChoice
 from jupyter_gpushare.model.errors import GpushareError
+from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.nvidia.mps.control import PIPE
 from jupyter_gpushare.nvidia.mps.pipes import NO_PIPE
 from jupyter_gpushare.profiling.measure import orders

@@ -16,15 +16,11 @@ MIB = 1 << 20
 CONTEXT = 64
 """What a simulated context takes, in MiB."""
 PROGRAM = """
-import sys
+import shlex, sys
 from jupyter_gpushare.binding.process import this_process
-from jupyter_gpushare.model.config import options as o
+from jupyter_gpushare.model.config.options import parse_attach_line
 from jupyter_gpushare.model.errors import SetupError
-parser = o.Parser("", "")
-o.add_attach_options(parser)
-a = parser.parse(sys.argv[1:])
-wishes = o.parse_gpus(a.gpu), o.parse_mps(a.mps, a.compute, a.memory), a.priority
-attached = this_process.attach(*wishes, None, o.parse_manner(a.memory, a.no_park, a.observe))
+attached = this_process.attach(parse_attach_line(shlex.join(sys.argv[1:])), None)
 print(repr(attached.kernel), flush=True)
 from tests.gate.memory.cells import *
 for line in sys.stdin:

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jupyter_gpushare.model.config.options import GpuChoice, parse_gpus
 from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.values.gpus import GpuChoice, parse_gpus
 from jupyter_gpushare.model.values.priority import parse_priority
 from jupyter_gpushare.model.values.sizes import format_duration, format_size, parse_duration, parse_size
 

@@ -1,0 +1,52 @@
+"""Reads the words of a magic or a command, so that a mistake is a short UsageError."""
+
+import argparse
+import shlex
+from collections.abc import Sequence
+from typing import NoReturn
+
+from jupyter_gpushare.model.errors import UsageError
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, description: str, add_help: bool = True) -> None:
+        super().__init__(prog, description=description, add_help=add_help, allow_abbrev=False)
+
+    def options(self) -> list[str]:
+        return [name for name in self._option_string_actions if name.startswith("--") and name != "--help"]
+
+    def needs_value(self, option: str) -> bool:
+        return option in self._option_string_actions and self._option_string_actions[option].nargs is None
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        parsed, unknown = self.parse_known_args(words)
+        if unknown:
+            cure = f"Its options are {', '.join(self.options())}." if self.options() else "It has no options."
+            raise UsageError(f"`{self.prog}` does not take {unknown[0]!r}. {cure}")
+        return parsed
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}.\n{' '.join(self.format_usage().split())}")
+
+
+def split_line(line: str) -> list[str]:
+    """The words of a magic's line."""
+    try:
+        words = shlex.split(line, comments=True)
+    except ValueError as error:
+        raise UsageError(f"Cannot read the options: {str(error).lower()}. Check the quotes.") from None
+    return _joined_sizes(words)
+
+
+def _joined_sizes(words: list[str]) -> list[str]:
+    """`--memory 8 GiB` needs no quotes."""
+    joined: list[str] = []
+    for word in words:
+        follows_number = (
+            len(joined) > 1 and joined[-2] in ("--memory", "--timeout") and joined[-1][-1:].isdigit()
+        )
+        if follows_number and not word.startswith("-"):
+            joined[-1] += f" {word}"
+        else:
+            joined.append(word)
+    return joined
