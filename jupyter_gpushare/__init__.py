@@ -9,6 +9,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jupyter_gpushare.model.errors import CellCancelled, CellTimeout, GpushareError
+from jupyter_gpushare.model.version import VERSION
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -18,18 +19,21 @@ if TYPE_CHECKING:
         cell,
         detach,
         diagnose,
+        history,
         park,
+        predict,
         priority,
+        profile,
+        profile_matrix,
         queue,
+        register_workload,
         release,
         status,
         wake,
+        watch,
     )
-    from jupyter_gpushare.kernel.history import history
-    from jupyter_gpushare.kernel.profile import predict, profile, profile_matrix, register_workload
-    from jupyter_gpushare.kernel.watch import watch
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "CellCancelled",
     "CellTimeout",
@@ -51,16 +55,12 @@ __all__ = [
     "wake",
     "watch",
 ]
-_HOMES = {"history": "history", "watch": "watch"} | dict.fromkeys(
-    ("predict", "profile", "profile_matrix", "register_workload"), "profile"
-)
 
 
 def __getattr__(name: str) -> Any:
     # Every kernel imports this file as it starts, so the rest waits until it is used.
     if name in __all__:
-        module = _HOMES.get(name, "api")
-        return getattr(importlib.import_module(f"jupyter_gpushare.kernel.{module}"), name)
+        return getattr(importlib.import_module("jupyter_gpushare.kernel.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

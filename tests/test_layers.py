@@ -1,6 +1,7 @@
-"""Each package imports only what docs/architecture.md lets it."""
+"""Each package, and each part of one, imports only what docs/architecture.md lets it."""
 
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -18,23 +19,105 @@ ALLOWED = {
     "rig": BINDING | {"simulator"},
     "cli": FRONT | {"rig", "broker", "simulator", "kernel", "server", "hub"},
 }
+# A package's folders and files, lowest first. A part may import only from the rows above its own.
+PARTS = {
+    "model": ["errors version containers", "values host", "config status", "protocol"],
+    "nvidia": ["driver nvml", "calls probe inventory mps", "checkpoint trial loads"],
+    "broker": ["access", "transport storage", "kernels", "status", "service mps_cleanup", "daemon"],
+    "binding": ["gpus environment frameworks slot", "mps parking status", "attach", "process"],
+    "doctor": [
+        "answering binaries options report symptoms tasks",
+        "children installed",
+        "machine",
+        "checks",
+        "examine notes",
+    ],
+    "profiling": ["choices records units", "analyse", "report", "measure"],
+    "kernel": ["cells identity", "functions", "magics", "extension", "api", "preset", "startup"],
+    "cli": ["launch monitor setup", "demo", "main"],
+}
 IMPURE = {"asyncio", "os", "pathlib", "random", "socket", "subprocess", "threading", "time"}
+
+
+def imports_in(path):
+    """Each imported name, in its dotted parts. Imports inside functions count too."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
 def imports_of(package):
     """Each imported module, with the file that imports it."""
-    for path in (PACKAGE / package).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import):
-                yield from ((alias.name.split("."), path.name) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                assert node.level == 0, f"{path} has a relative import"
-                yield from (([*node.module.split("."), alias.name], path.name) for alias in node.names)
+    return [(parts, path.name) for path in (PACKAGE / package).rglob("*.py") for parts in imports_in(path)]
+
+
+def import_graph(root):
+    """For each module under `root`, those of them that it imports."""
+    paths = {}
+    for path in root.rglob("*.py"):
+        module = path.parent if path.stem == "__init__" else path.with_suffix("")
+        paths[module.relative_to(root.parent).parts] = path
+
+    def module_of(name):
+        return next((name[:end] for end in range(len(name), 0, -1) if name[:end] in paths), None)
+
+    return {
+        module: {module_of(tuple(name)) for name in imports_in(path)} - {None}
+        for module, path in paths.items()
+    }
+
+
+def circle_in(graph):
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        return [".".join(module) for module in error.args[1]]
+    return []
+
+
+def imports_against_order(graph, package, rows):
+    row_of = {part: number for number, row in enumerate(rows) for part in row.split()}
+    inside = [module for module in graph if module[1:2] == (package,) and module[2:]]
+    assert {module[2] for module in inside} == set(row_of), "every part needs a row"
+    return [
+        (".".join(module), ".".join(other))
+        for module in inside
+        for other in graph[module].intersection(inside)
+        if other[2] != module[2] and row_of[other[2]] >= row_of[module[2]]
+    ]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    return import_graph(PACKAGE)
+
+
+def test_no_files_import_each_other_in_a_circle(graph):
+    assert circle_in(graph) == []
+
+
+@pytest.mark.parametrize("package", PARTS)
+def test_the_parts_of_a_package_keep_their_order(graph, package):
+    assert imports_against_order(graph, package, PARTS[package]) == []
+
+
+def test_a_planted_circle_is_found_even_inside_a_function(tmp_path):
+    (folder := tmp_path / "root" / "package").mkdir(parents=True)
+    (folder / "high.py").write_text("import root.package.middle")
+    (folder / "middle.py").write_text("from root.package.low import late")
+    (folder / "low.py").write_text("def late():\n    from root.package import high")
+    graph = import_graph(folder.parent)
+    assert set(circle_in(graph)) == {f"root.package.{name}" for name in ("high", "middle", "low")}
+    upward = imports_against_order(graph, "package", ["low", "middle", "high"])
+    assert upward == [("root.package.low", "root.package.high")]
 
 
 @pytest.mark.parametrize("package", sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py")))
 def test_a_package_keeps_to_its_layer(package):
-    allowed = {package, "__version__", *ALLOWED[package]}
+    allowed = {package, *ALLOWED[package]}
     ours = [(parts, file) for parts, file in imports_of(package) if parts[0] == PACKAGE.name and parts[1:]]
     assert [(file, parts[1]) for parts, file in ours if parts[1] not in allowed] == []
 

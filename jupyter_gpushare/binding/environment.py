@@ -21,26 +21,26 @@ MPS_PRIORITY, _BELOW_NORMAL = "CUDA_MPS_CLIENT_PRIORITY", "1"
 _SILENTLY = ">/dev/null 2>&1 </dev/null"
 
 
-class Overlay:
-    """Variables laid over the environment."""
+class Overrides:
+    """Variables that take the place of the environment's own."""
 
     def __init__(self) -> None:
-        self._beneath: dict[str, str | None] = {}
+        self._original: dict[str, str | None] = {}
 
-    def beneath(self) -> dict[str, str]:
+    def original(self) -> dict[str, str]:
         """The environment as it would be without them."""
-        merged = {**os.environ, **self._beneath}
+        merged = {**os.environ, **self._original}
         return {name: value for name, value in merged.items() if value is not None}
 
-    def lay(self, variables: Mapping[str, str]) -> None:
-        """In place of the ones laid before."""
-        for name in self._beneath.keys() - variables.keys():
-            if (value := self._beneath.pop(name)) is None:
+    def set(self, variables: Mapping[str, str]) -> None:
+        """In place of the ones set before."""
+        for name in self._original.keys() - variables.keys():
+            if (value := self._original.pop(name)) is None:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
         for name, value in variables.items():
-            self._beneath.setdefault(name, os.environ.get(name))
+            self._original.setdefault(name, os.environ.get(name))
             os.environ[name] = value
 
 

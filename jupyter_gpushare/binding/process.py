@@ -10,16 +10,16 @@ import time
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.binding.attachment import Attachment
-from jupyter_gpushare.binding.bound import Bound, after_start
-from jupyter_gpushare.binding.caps import CONTEXT_ALLOWANCE, carried_over, checked_cap
-from jupyter_gpushare.binding.devices import Devices, Gpu
-from jupyter_gpushare.binding.environment import LibraryPathEntry, Overlay, ticket_variables
+from jupyter_gpushare.binding.attach.attachment import Attachment
+from jupyter_gpushare.binding.attach.binder import Binder
+from jupyter_gpushare.binding.attach.bound import Bound, after_start
+from jupyter_gpushare.binding.attach.caps import CONTEXT_ALLOWANCE, carried_over, checked_cap
+from jupyter_gpushare.binding.attach.gating import GATE_UNLINKED, UNCAPPED, UNGUARDED_CLIENT, find_gate
+from jupyter_gpushare.binding.attach.registration import PASSED_OVER, outsiders_note, register, withdraw
+from jupyter_gpushare.binding.environment import LibraryPathEntry, Overrides, ticket_variables
 from jupyter_gpushare.binding.frameworks import growth_variables
-from jupyter_gpushare.binding.gating import GATE_UNLINKED, UNCAPPED, UNGUARDED_CLIENT, find_gate
+from jupyter_gpushare.binding.gpus.devices import Devices, Gpu
 from jupyter_gpushare.binding.parking.state import Parking
-from jupyter_gpushare.binding.registration import PASSED_OVER, outsiders_note, register, withdraw
-from jupyter_gpushare.binding.route import Route
 from jupyter_gpushare.client import actions
 from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.discovery import choose_broker, reach_broker
@@ -42,8 +42,8 @@ class Process:
     def __init__(self) -> None:
         self.session: Session | None = None
         self.gate: Gate | None = None
-        self._devices, self._ticket, self._gate_path = Overlay(), Overlay(), LibraryPathEntry()
-        self._growth = Overlay()
+        self._devices, self._ticket, self._gate_path = Overrides(), Overrides(), LibraryPathEntry()
+        self._growth = Overrides()
         self._bound: Bound | None = None
         self._is_checked = False
         self._may_detach = True
@@ -60,7 +60,7 @@ class Process:
     ) -> Attachment:
         """Never starts CUDA, and changes nothing if it fails."""
         self.parking.leave_deep_park()
-        started, environment = started_devices(), self._devices.beneath()
+        started, environment = started_devices(), self._devices.original()
         devices = Devices(environment)
         gate, gate_path, notes = find_gate()
         choice, priority = options.gpu, options.priority
@@ -87,23 +87,23 @@ class Process:
 
         with contextlib.ExitStack() as on_failure:
             if started is None:
-                choice, route = choice or AUTO, Route(devices, environment, mps)
-                gpus = self._narrowed_to_earlier(route.choices(choice), choice, mps)
+                choice, binder = choice or AUTO, Binder(devices, environment, mps)
+                gpus = self._narrowed_to_earlier(binder.candidates(choice), choice, mps)
                 reply = register(address, info, gpus, pick_one=choice == AUTO)
                 on_failure.callback(withdraw, address, info.id, self.session)
                 gpus = devices.with_uuids(reply.gpus)
-                bound = Bound(choice, mps, gpus, route.take(gpus))
+                bound = Bound(choice, mps, gpus, binder.bind(gpus))
                 on_failure.callback(bound.release)
             else:
                 bound = after_start(self._bound, choice, mps, devices, started)
                 reply = register(address, info, bound.gpus, pick_one=False)
                 on_failure.callback(withdraw, address, info.id, self.session)
-            client = bound.way.mps.client if bound.way.mps else None
+            client = bound.setup.mps.client if bound.setup.mps else None
             cap = checked_cap(options.memory, reply.memory_cap, bound.gpus, bool(gate or (mps and client)))
             if reply.memory_cap != options.memory and not gate:
                 cap = None
                 notes.append(UNCAPPED)
-            if address.kind != "personal" and bound.way.mps and bound.way.mps.lease:
+            if address.kind != "personal" and bound.setup.mps and bound.setup.mps.lease:
                 # It is a user's own broker that stops their MPS daemon after its last client.
                 reach_broker(Address("personal", runtime_folder())).close()
             compute = bound.mps.compute if bound.mps else None
@@ -116,12 +116,12 @@ class Process:
             on_failure.pop_all()
 
         if started is None:
-            self._devices.lay(bound.way.variables)
+            self._devices.set(bound.setup.variables)
         # Listing the GPUs starts CUDA, but a framework reads these only when it first needs memory.
-        self._growth.lay(growth_variables(self._growth.beneath()) if bound.gpus else {})
+        self._growth.set(growth_variables(self._growth.original()) if bound.gpus else {})
         if self._bound and self._bound is not bound:
             self._bound.release()
-        self._ticket.lay(ticket)
+        self._ticket.set(ticket)
         self._ticket_priority = priority
         self._gate_path.set(gate_path)
         session.set_info(info)
@@ -133,7 +133,7 @@ class Process:
         self._may_detach, self._options = reply.may_detach, options
         has_choice = options.standby and len(devices.allowed()) > 1
         self._placed_until = time.monotonic() + PLACEMENT_LASTS_SECONDS if has_choice else math.inf
-        notes += bound.way.notes
+        notes += bound.setup.notes
         if client and not gate:
             notes.append(UNGUARDED_CLIENT)
         if gate and not gate.join():
@@ -146,11 +146,13 @@ class Process:
     def place_again(self) -> None:
         """For a kernel on standby: the GPU that had most room at its start may be full by its first use."""
         bound, session = self._bound, self.session
-        if not (bound and session and session.info.standby and bound.choice == AUTO and not bound.way.mps):
+        if not (bound and session and session.info.standby and bound.choice == AUTO and not bound.setup.mps):
             return
         if time.monotonic() < self._placed_until or self.parking.is_deeply_parked:
             return
-        if started_devices() is None and all(os.environ.get(k) == v for k, v in bound.way.variables.items()):
+        if started_devices() is None and all(
+            os.environ.get(k) == v for k, v in bound.setup.variables.items()
+        ):
             info = session.info
             options = dataclasses.replace(self._options, gpu=AUTO, priority=info.priority)
             with contextlib.suppress(GpushareError):  # It stays where it is.
@@ -159,8 +161,8 @@ class Process:
 
     def hand_over(self) -> None:
         """Before an exec: the new program keeps this process's MPS daemon running."""
-        if self._bound and self._bound.way.mps and self._bound.way.mps.lease:
-            os.set_inheritable(self._bound.way.mps.lease.fileno(), True)
+        if self._bound and self._bound.setup.mps and self._bound.setup.mps.lease:
+            os.set_inheritable(self._bound.setup.mps.lease.fileno(), True)
 
     def set_priority(self, priority: Priority) -> None:
         if self.session is None:
@@ -180,12 +182,12 @@ class Process:
         self.gate = None
         if session:
             session.close()
-        self._ticket.lay({})
+        self._ticket.set({})
         self._gate_path.set(None)
         if started_devices() is not None:
             return False
-        self._devices.lay({})
-        self._growth.lay({})
+        self._devices.set({})
+        self._growth.set({})
         if self._bound:
             self._bound.release()
         self._bound = None
@@ -233,7 +235,7 @@ class Process:
         return earlier.gpus if earlier and is_same and set(earlier.gpus) <= set(gpus) else gpus
 
     def _amend(self, session: Session, info: KernelInfo) -> None:
-        self._ticket.lay(ticket_variables(info, session.address))
+        self._ticket.set(ticket_variables(info, session.address))
         self._ticket_priority = info.priority
         session.set_info(info)
         if self.gate:

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from jupyter_gpushare.binding.cards import read_cards
+from jupyter_gpushare.binding.gpus.cards import read_cards
 from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import find_broker
 from jupyter_gpushare.model.host.paths import runtime_folder

@@ -9,12 +9,12 @@ from jupyter_gpushare.broker.access.privacy import Screens
 from jupyter_gpushare.broker.access.site import Site
 from jupyter_gpushare.broker.kernels import actions
 from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
+from jupyter_gpushare.broker.kernels.recorder import Recorder
 from jupyter_gpushare.broker.kernels.registry import Registry
 from jupyter_gpushare.broker.status.document import StatusDocument
 from jupyter_gpushare.broker.status.sampler import Sample, Sampler
 from jupyter_gpushare.broker.status.viewers import Viewers
 from jupyter_gpushare.broker.storage import tables
-from jupyter_gpushare.broker.storage.recorder import Recorder
 from jupyter_gpushare.broker.storage.store import TOO_BUSY, Store
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.model.config.settings import GpuShare

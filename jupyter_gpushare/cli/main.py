@@ -6,11 +6,11 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from jupyter_gpushare import __version__
 from jupyter_gpushare.doctor.options import add_doctor_options
 from jupyter_gpushare.model.config.options import add_attach_options
 from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import GpushareError, UsageError
+from jupyter_gpushare.model.version import VERSION
 
 USAGE_STATUS, FAILURE_STATUS, INTERRUPTED_STATUS, UNREAD_STATUS = 2, 1, 130, 141
 SUMMARIES = {
@@ -57,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(arguments: list[str]) -> int:
     name, *words = arguments or ["--help"]
     if name == "--version":
-        print(__version__)
+        print(VERSION)
         return 0
     if name in ("-h", "--help", "help"):
         print("usage: jupyter gpushare COMMAND [--help]\n")

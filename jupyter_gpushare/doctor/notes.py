@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from jupyter_gpushare.binding.devices import VISIBLE
+from jupyter_gpushare.binding.gpus.devices import VISIBLE
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.doctor.checks import holders, libraries, pipes, sharing
 from jupyter_gpushare.doctor.checks.code import cards_by_capability

@@ -1,149 +1,43 @@
-"""The magics as typed functions. They work in any Python program, and raise GpushareError."""
+"""The typed functions, for callers other than the magics."""
 
-import contextlib
-import math
-import os
-import sys
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from jupyter_gpushare.kernel import extension
+from jupyter_gpushare.kernel.functions.control import (
+    attach,
+    attach_with,
+    cell,
+    detach,
+    diagnose,
+    on_attach_in_shell,
+    park,
+    priority,
+    queue,
+    release,
+    status,
+    wake,
+)
+from jupyter_gpushare.kernel.functions.history import history
+from jupyter_gpushare.kernel.functions.profile import predict, profile, profile_matrix, register_workload
+from jupyter_gpushare.kernel.functions.watch import watch
 
-from IPython.core.getipython import get_ipython
+__all__ = [
+    "attach",
+    "attach_with",
+    "cell",
+    "detach",
+    "diagnose",
+    "history",
+    "park",
+    "predict",
+    "priority",
+    "profile",
+    "profile_matrix",
+    "queue",
+    "register_workload",
+    "release",
+    "status",
+    "wake",
+    "watch",
+]
 
-from jupyter_gpushare.binding.attachment import Attachment
-from jupyter_gpushare.binding.process import this_process
-from jupyter_gpushare.binding.status import read_status
-from jupyter_gpushare.client import actions
-from jupyter_gpushare.kernel import extension, hook
-from jupyter_gpushare.kernel.cells import OrdinaryCell, QueuedCell, queues_itself_or_needs_no_turn
-from jupyter_gpushare.kernel.identity import jupyter_kernel_id
-from jupyter_gpushare.kernel.leftovers import Released, release_leftovers
-from jupyter_gpushare.model.config.options import AttachOptions, parse_attach_options
-from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.protocol.messages import CellRequest
-from jupyter_gpushare.model.status.snapshot import QueueEntry, Status
-from jupyter_gpushare.model.values.priority import DEFAULT_PRIORITY, Priority, parse_priority
-from jupyter_gpushare.model.values.sizes import parse_duration, parse_size
-
-if TYPE_CHECKING:
-    from jupyter_gpushare.doctor.report import Report
-
-
-def attach(
-    gpu: str | int | Sequence[str | int] = "auto",
-    *,
-    mps: bool | int | str | os.PathLike[str] = False,
-    priority: Priority = DEFAULT_PRIORITY,
-    memory: str | None = None,
-    compute: float | str | None = None,
-    queue_all: bool = False,
-    no_park: bool = False,
-    observe: bool = False,
-    tolerance: float | str | None = None,
-    standby: bool = False,
-) -> Attachment:
-    """Bind this process to GPUs before CUDA starts, and have its GPU work scheduled.
-
-    `mps=True` is a bare `--mps`; a number or a folder names the pipe.
-    """
-    return attach_with(parse_attach_options(locals()))
-
-
-def detach() -> bool:
-    """End scheduling. True if the binding was undone too, which it cannot be once CUDA has started."""
-    hook.around_cells.clear()
-    return this_process.detach()
-
-
-def priority(priority: Priority) -> None:
-    """Change the class of this kernel and its children."""
-    this_process.set_priority(parse_priority(priority))
-
-
-def status() -> Status:
-    """The GPUs, the attached kernels and the queue, with the fields of `status --json`."""
-    return read_status()
-
-
-def queue() -> tuple[QueueEntry, ...]:
-    """The waiting cells, first in line first."""
-    return read_status().queue
-
-
-def park(*, deep: bool = False) -> str:
-    """Move this kernel's GPU memory to host RAM, until it is next needed. Says how much was moved.
-
-    `deep` has the driver checkpoint the process, which frees its context too. The next cell undoes that; in a
-    script, call `wake` before the next use of the GPU.
-    """
-    return actions.act(_own_id("park"), "deep park" if deep else "park")
-
-
-def wake() -> str:
-    """Bring parked memory back now, waiting for room if need be."""
-    return actions.wake_and_wait(_own_id("wake"))
-
-
-def release() -> Released:
-    """Free the GPU memory kept by the last traceback, stored outputs and the frameworks' caches."""
-    return release_leftovers(get_ipython())
-
-
-def diagnose(*paths: str | os.PathLike[str], frameworks: bool = True, verify: bool = False) -> "Report":
-    """`doctor`: examine the GPU set-up, this process and any files named. It never starts CUDA here."""
-    from jupyter_gpushare.doctor.examine import examine  # It is large, and rarely needed.
-
-    return examine([os.fspath(path) for path in paths], frameworks=frameworks, verify=verify, in_kernel=True)
-
-
-def cell(
-    *,
-    priority: Priority | None = None,
-    memory: str | None = None,
-    exclusive: bool = False,
-    timeout: str | float | None = None,
-) -> AbstractContextManager[None]:
-    """Queue a `with` block as `%%gpushare` queues a cell. A `timeout` that is a number is in seconds."""
-    request = CellRequest(
-        serial=0,
-        priority=None if priority is None else parse_priority(priority),
-        exclusive=bool(exclusive),
-        memory=None if memory is None else parse_size(str(memory)),
-    )
-    return queued(request, timeout)
-
-
-def queued(request: CellRequest, timeout: str | float | None) -> AbstractContextManager[None]:
-    seconds = parse_duration(timeout) if isinstance(timeout, str) else timeout
-    if seconds is not None and not 0 <= seconds <= math.inf:
-        raise UsageError(f"A timeout of {timeout!r} is impossible. Give 0 seconds or more.")
-    return QueuedCell(
-        request,
-        seconds,
-        attach=lambda: print(attach_with(AttachOptions(gpu=None))),
-    )
-
-
-def attach_with(options: AttachOptions) -> Attachment:
-    shell = get_ipython()
-    name = os.environ.get("JPY_SESSION_NAME") if shell else os.path.basename(sys.argv[0] if sys.argv else "")
-    attachment = this_process.attach(options, name, jupyter_kernel_id(shell))
-    if shell:
-        extension.install(shell)
-        if not hook.around_cells:
-            # The cell that attaches has begun already.
-            hook.until_running_cell_ends(shell, OrdinaryCell(None))
-        hook.around_cells[:] = [OrdinaryCell, _queue_any_cell] if options.queue_all else [OrdinaryCell]
-    return attachment
-
-
-def _own_id(action: str) -> str:
-    if this_process.session is None:
-        raise UsageError(
-            f"This kernel is not attached, so there is nothing to {action}. Run `%gpushare attach`."
-        )
-    return this_process.session.info.id
-
-
-def _queue_any_cell(text: str) -> AbstractContextManager[None]:
-    return contextlib.nullcontext() if queues_itself_or_needs_no_turn(text) else cell()
+# A shell that attaches without `%load_ext` needs the cell hook all the same, and gets the magics with it.
+on_attach_in_shell.append(extension.install)

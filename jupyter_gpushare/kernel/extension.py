@@ -7,7 +7,7 @@ from IPython.core.completer import CompletionContext, SimpleCompletion, SimpleMa
 from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.gate.loader import load_gate
-from jupyter_gpushare.kernel import explain, hook
+from jupyter_gpushare.kernel.cells import explain, hook
 from jupyter_gpushare.model.errors import GpushareError
 
 BODY_FOLLOWS = "(the rest of this cell)"
@@ -32,14 +32,14 @@ def install(shell: InteractiveShell) -> None:
         %%gpushare [--priority P] [--memory SIZE] [--exclusive] [--timeout DURATION]
         %%gpushare profile [--against NEIGHBOUR[,NEIGHBOUR...]] [--each DURATION] [--register NAME]
         """
-        from jupyter_gpushare.kernel import magics
+        from jupyter_gpushare.kernel.magics import commands
 
         if cell is None:
-            magics.run_line(line)
+            commands.run_line(line)
         elif cell == BODY_FOLLOWS:
-            magics.queue_rest_of_cell(line)
+            commands.queue_rest_of_cell(line)
         else:
-            return magics.run_cell(shell, line, cell)
+            return commands.run_cell(shell, line, cell)
         return None
 
     shell.register_magic_function(gpushare, magic_kind="line_cell")
@@ -53,7 +53,7 @@ def install(shell: InteractiveShell) -> None:
 def _complete(context: CompletionContext) -> SimpleMatcherResult:
     if not _OPTIONS_BEGUN.match(context.text_until_cursor):
         return {"completions": []}
-    from jupyter_gpushare.kernel.completion import complete
+    from jupyter_gpushare.kernel.magics.completion import complete
 
     words = [word for word in complete(context.text_until_cursor) if word.startswith(context.token.lower())]
     return {"completions": [SimpleCompletion(word, type="param") for word in words], "suppress": True}

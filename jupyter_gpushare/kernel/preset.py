@@ -77,7 +77,7 @@ def _attach_with_site_defaults(line: str) -> None:
 
 
 def _show_warnings(_info: object) -> None:
-    from jupyter_gpushare.kernel.notices import warn
+    from jupyter_gpushare.kernel.cells.notices import warn
 
     while _pending_warnings:
         warn("\n".join(map(printable, _pending_warnings.pop(0).splitlines())))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from jupyter_gpushare.binding.devices import VISIBLE, Gpu
+from jupyter_gpushare.binding.gpus.devices import VISIBLE, Gpu
 from jupyter_gpushare.binding.mps.survey import explain_code
 from jupyter_gpushare.model.errors import MpsError, UsageError
 from jupyter_gpushare.model.values.mps import MpsChoice

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.binding.devices import ORDER, VISIBLE, Devices
+from jupyter_gpushare.binding.gpus.devices import ORDER, VISIBLE, Devices
 from jupyter_gpushare.model.errors import GpushareError, MpsError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.status.mps import PipeStatus
@@ -51,7 +51,7 @@ class Pipes:
     def _running(self) -> dict[Path, pipes.RunningDaemon]:
         return pipes.running_daemons()
 
-    def is_vouched_for(self, pipe: PipeStatus) -> bool:
+    def is_trusted(self, pipe: PipeStatus) -> bool:
         """Anyone can put a daemon in a usual folder, and its owner can end its clients' work."""
         path = Path(pipe.path)
         is_named = path in self.numbered.values() or bool(

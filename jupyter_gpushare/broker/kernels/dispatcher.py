@@ -10,7 +10,7 @@ import msgspec
 
 from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.kernels.parking import Mover
-from jupyter_gpushare.broker.storage.recorder import Recorder
+from jupyter_gpushare.broker.kernels.recorder import Recorder
 from jupyter_gpushare.model.protocol.messages import CellNews, CheckpointerNews, RoomNews
 from jupyter_gpushare.scheduling.events import (
     Admit,

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
-from jupyter_gpushare import __version__
 from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.status.sampler import Sample
 from jupyter_gpushare.model.protocol.memory import by_gpu
 from jupyter_gpushare.model.status.snapshot import BrokerKind, BrokerStatus, GpuStatus, KernelStatus, Status
+from jupyter_gpushare.model.version import VERSION
 from jupyter_gpushare.scheduling.events import GpusSampled
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 from jupyter_gpushare.scheduling.state import Kernel
@@ -55,7 +55,7 @@ class StatusDocument:
 
     def __init__(self, members: Collection[Member], scheduler: Scheduler, kind: BrokerKind) -> None:
         self._members, self._scheduler = members, scheduler
-        self._broker = BrokerStatus(os.getpid(), __version__, kind)
+        self._broker = BrokerStatus(os.getpid(), VERSION, kind)
         self._basis: object = None
         self._numbers: list[tuple[str, int]] = []
         self._attributed = GpusSampled(0, ())

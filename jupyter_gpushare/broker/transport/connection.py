@@ -11,7 +11,6 @@ from typing import Protocol, cast
 
 import msgspec
 
-from jupyter_gpushare import __version__
 from jupyter_gpushare.broker.access.identity import Identity
 from jupyter_gpushare.broker.access.site import Site
 from jupyter_gpushare.broker.transport.rate_limit import RateLimit
@@ -27,6 +26,7 @@ from jupyter_gpushare.model.protocol.messages import (
     encode,
     request_decoder,
 )
+from jupyter_gpushare.model.version import VERSION
 
 FIRST_MESSAGE_SECONDS = 10
 CLOSING_SECONDS = 1
@@ -169,11 +169,11 @@ class Connection(asyncio.Protocol):
         try:
             request = request_decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-            self.refuse(f"The broker, version {__version__}, cannot read that message: {error}")
+            self.refuse(f"The broker, version {VERSION}, cannot read that message: {error}")
             return
         if request.protocol != PROTOCOL:
             self.refuse(
-                f"The running broker (version {__version__}, process {os.getpid()}) speaks another protocol. "
+                f"The running broker (version {VERSION}, process {os.getpid()}) speaks another protocol. "
                 "Install the same version of jupyter-gpushare everywhere, and end that process."
             )
         elif not self._is_identified:

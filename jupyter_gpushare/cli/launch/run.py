@@ -4,7 +4,7 @@ import os
 import sys
 
 from jupyter_gpushare.binding.process import this_process
-from jupyter_gpushare.binding.turn import Turn
+from jupyter_gpushare.binding.slot import Slot
 from jupyter_gpushare.cli.launch.programs import become, check, supervise
 from jupyter_gpushare.model.config.options import parse_attach_options
 from jupyter_gpushare.model.protocol.messages import CellRequest
@@ -22,13 +22,13 @@ def run(command: list[str], **attach_options: object) -> int:
         this_process.hand_over()
         return become(command)
 
-    from jupyter_gpushare.kernel.notices import WaitingLine  # It imports IPython, which is slow.
+    from jupyter_gpushare.kernel.cells.notices import WaitingLine  # It imports IPython, which is slow.
 
     # The whole program is one cell, whose slot lasts only as long as this process's session.
     assert this_process.session is not None
     line = WaitingLine()
     try:
-        Turn(this_process.session, this_process.gate).wait(CellRequest(0), None, line)
+        Slot(this_process.session, this_process.gate).wait(CellRequest(0), None, line)
     finally:
         line.clear()
     this_process.cell_began()

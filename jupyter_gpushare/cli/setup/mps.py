@@ -2,7 +2,7 @@
 
 import os
 
-from jupyter_gpushare.binding.devices import Devices
+from jupyter_gpushare.binding.gpus.devices import Devices
 from jupyter_gpushare.binding.mps.survey import Pipes, absolute
 from jupyter_gpushare.model.errors import MpsError, SetupError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder

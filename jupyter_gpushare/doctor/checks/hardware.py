@@ -2,7 +2,7 @@
 
 import os
 
-from jupyter_gpushare.binding.devices import VISIBLE
+from jupyter_gpushare.binding.gpus.devices import VISIBLE
 from jupyter_gpushare.doctor.machine import Machine
 from jupyter_gpushare.doctor.report import Finding, dotted
 from jupyter_gpushare.doctor.tasks import NoAnswer

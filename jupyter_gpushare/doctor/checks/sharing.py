@@ -1,8 +1,7 @@
 """Findings on gpushare's own parts: the settings, the gate, the broker and this kernel's binding."""
 
-from jupyter_gpushare import __version__
-from jupyter_gpushare.binding.devices import VISIBLE
-from jupyter_gpushare.binding.gating import EARLY_GATE, WITHOUT_GATE
+from jupyter_gpushare.binding.attach.gating import EARLY_GATE, WITHOUT_GATE
+from jupyter_gpushare.binding.gpus.devices import VISIBLE
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import find_broker, unanswered
@@ -15,6 +14,7 @@ from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
 from jupyter_gpushare.model.status.snapshot import Status
+from jupyter_gpushare.model.version import VERSION
 from jupyter_gpushare.nvidia.driver import is_mps_client
 
 
@@ -56,10 +56,10 @@ def check_broker(status: Status | NoAnswer | None) -> Finding:
     assert status.broker
     facts = f"Process {status.broker.pid}, version {status.broker.version}. Kernels: {len(status.kernels)}."
     facts += f" It is a {status.broker.kind} broker."
-    if status.broker.version != __version__:
+    if status.broker.version != VERSION:
         cure = f"End process {status.broker.pid}, and a new one will start. Attached kernels carry on."
         cure = cure if status.broker.kind == "personal" else "Ask whoever runs it to restart it."
-        return Finding("broker", "warning", f"{facts} This installation is version {__version__}.", cure)
+        return Finding("broker", "warning", f"{facts} This installation is version {VERSION}.", cure)
     return Finding("broker", "ok", facts)
 
 

@@ -18,7 +18,7 @@ from jupyter_gpushare.nvidia.loads.stressors import LONG_SECONDS, SHORT_SECONDS
 from jupyter_gpushare.profiling.analyse.estimates import Comparison, compare
 from jupyter_gpushare.profiling.analyse.verdict import memory_percent
 from jupyter_gpushare.profiling.records import SHARING_TITLES, Recording, Sharing
-from jupyter_gpushare.profiling.report.units import format_slowdown
+from jupyter_gpushare.profiling.units import format_slowdown
 
 
 class Forecast(Struct, frozen=True):

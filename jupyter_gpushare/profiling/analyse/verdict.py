@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
 from jupyter_gpushare.profiling.records import Evidence, Sharing
-from jupyter_gpushare.profiling.report.units import format_rate, format_seconds
+from jupyter_gpushare.profiling.units import format_rate, format_seconds
 
 Bound = Literal["compute", "bandwidth", "launch", "transfer", "unknown"]
 

@@ -10,10 +10,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from jupyter_gpushare import __version__
-from jupyter_gpushare.binding.cards import read_cards
+from jupyter_gpushare.binding.gpus.cards import read_cards
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.model.errors import SetupError, UsageError
+from jupyter_gpushare.model.version import VERSION
 from jupyter_gpushare.nvidia.loads.readings import Gauges, wait_for_gpu
 from jupyter_gpushare.profiling.analyse.estimates import FEWEST_RUNS, TOO_SHORT, compare, time_alone
 from jupyter_gpushare.profiling.measure.disturbances import Disturbances
@@ -69,7 +69,7 @@ class Bench:
             "driver": self.gauges.driver_version(),
             "linux": platform.release(),
             "python": platform.python_version(),
-            "jupyter_gpushare": __version__,
+            "jupyter_gpushare": VERSION,
             **{name: str(getattr(module, "__version__", "")) or None for name, module in imported.items()},
         }
 

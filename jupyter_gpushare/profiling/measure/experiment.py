@@ -26,7 +26,7 @@ from jupyter_gpushare.profiling.measure.remote import Remote, Unmeasurable
 from jupyter_gpushare.profiling.measure.timing import describe, time_runs
 from jupyter_gpushare.profiling.records import Evidence, Recording, Run, Series, Sharing
 from jupyter_gpushare.profiling.report.result import Profile
-from jupyter_gpushare.profiling.report.units import format_seconds
+from jupyter_gpushare.profiling.units import format_seconds
 
 WATCH_SHARE = 1.5
 """Of the time for each neighbour."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.binding.devices import VISIBLE, Devices
-from jupyter_gpushare.binding.route import Route
+from jupyter_gpushare.binding.attach.binder import Binder
+from jupyter_gpushare.binding.gpus.devices import VISIBLE, Devices
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.nvidia.mps.control import PIPE
@@ -53,9 +53,9 @@ def _environment(bench: Bench, sharing: Sharing) -> Iterator[Mapping[str, str]]:
     else:
         plain = {name: value for name, value in os.environ.items() if (name, value) != (PIPE, NO_PIPE)}
         devices = Devices(plain)
-        way = Route(devices, plain, MpsChoice()).take(devices.with_uuids([bench.card.uuid]))
-        with (way.mps and way.mps.lease) or contextlib.nullcontext():
-            yield {**plain, **way.variables}
+        setup = Binder(devices, plain, MpsChoice()).bind(devices.with_uuids([bench.card.uuid]))
+        with (setup.mps and setup.mps.lease) or contextlib.nullcontext():
+            yield {**plain, **setup.variables}
 
 
 def _measure(

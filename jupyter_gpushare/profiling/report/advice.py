@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from jupyter_gpushare.profiling.analyse.verdict import Bound
 from jupyter_gpushare.profiling.records import Sharing
-from jupyter_gpushare.profiling.report.units import format_slowdown
+from jupyter_gpushare.profiling.units import format_slowdown
 
 HARMED = 1.2
 # Taking turns with one neighbour costs a little over 2. The rest is waiting.

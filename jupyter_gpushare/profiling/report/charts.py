@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from jupyter_gpushare.profiling.analyse.estimates import Comparison, Estimate
-from jupyter_gpushare.profiling.report.units import format_slowdown
+from jupyter_gpushare.profiling.units import format_slowdown
 
 BAR_PIXELS, BAR_CHARACTERS = 240, 20
 HOTTEST = 16

@@ -19,7 +19,7 @@ from jupyter_gpushare.profiling.analyse.verdict import Verdict, judge
 from jupyter_gpushare.profiling.records import SHARING_TITLES, Recording
 from jupyter_gpushare.profiling.report import charts, exports
 from jupyter_gpushare.profiling.report.advice import advise
-from jupyter_gpushare.profiling.report.units import format_rate, format_seconds
+from jupyter_gpushare.profiling.units import format_rate, format_seconds
 
 FORMAT = "gpushare-profile"
 _HEADER = ("Neighbour", "Slowdown", "95% interval", "", "Neighbour kept", "Runs", "")

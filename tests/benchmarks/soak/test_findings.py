@@ -17,7 +17,7 @@ def test_an_interrupt_as_a_queued_cell_ends_does_not_keep_its_turn(site):
 
 
 INTERRUPT_THE_START = """
-from jupyter_gpushare.kernel.notices import WaitingLine
+from jupyter_gpushare.kernel.cells.notices import WaitingLine
 def interrupted(line):
     WaitingLine.clear = usual
     raise KeyboardInterrupt

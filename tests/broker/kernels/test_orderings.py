@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from jupyter_gpushare.broker.storage import recorder
+from jupyter_gpushare.broker.kernels import recorder
 from jupyter_gpushare.broker.transport import connection
 from jupyter_gpushare.broker.transport.rate_limit import RateLimit
 from jupyter_gpushare.gate.pages import Totals

@@ -11,7 +11,7 @@ from traitlets.config import Config
 
 import jupyter_gpushare
 from jupyter_gpushare.hub import configure
-from jupyter_gpushare.kernel.completion import complete
+from jupyter_gpushare.kernel.magics.completion import complete
 from jupyter_gpushare.model.config.choice import Choice
 from jupyter_gpushare.model.config.options import AttachOptions, parse_attach_line, parse_attach_options
 from jupyter_gpushare.model.errors import UsageError

@@ -1,4 +1,4 @@
-"""The way from a process that has not started CUDA to its GPUs: direct, or through which MPS daemon.
+"""Binds a process that has not started CUDA to its GPUs: directly, or through an MPS daemon.
 
 With `--mps`, it is a client or the attach fails. Without, it is one only where the environment names a live
 pipe or a card in exclusive mode leaves no other way, and attach says so. A default daemon is bypassed.
@@ -11,8 +11,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from jupyter_gpushare.binding.cards import read_cards
-from jupyter_gpushare.binding.devices import NO_GPU, VISIBLE, Devices, Gpu
+from jupyter_gpushare.binding.gpus.cards import read_cards
+from jupyter_gpushare.binding.gpus.devices import NO_GPU, VISIBLE, Devices, Gpu
 from jupyter_gpushare.binding.mps import joining
 from jupyter_gpushare.binding.mps.joining import SERVER_START_SECONDS, Membership
 from jupyter_gpushare.binding.mps.survey import HELD_BY_ANOTHER, Pipes, absolute, describe_live, explain_code
@@ -33,13 +33,15 @@ WHEN_HELD = "Wait for them to leave; or, where the GPU is not in exclusive mode,
 
 
 @dataclass(frozen=True)
-class Way:
+class Setup:
+    """What makes CUDA start on the chosen GPUs."""
+
     variables: Mapping[str, str] = field(default_factory=dict)
     mps: Membership | None = None
     notes: tuple[str, ...] = ()
 
 
-class Route:
+class Binder:
     def __init__(self, devices: Devices, environment: Mapping[str, str], mps: MpsChoice | None) -> None:
         self._devices, self._environment, self._mps = devices, environment, mps
         self._pipes = Pipes(devices, environment)
@@ -47,13 +49,13 @@ class Route:
         inherited = self._pipes.inherited
         self._inherited = inherited if inherited and contact(inherited).state == "live" else None
 
-    def choices(self, choice: GpuChoice) -> list[Gpu]:
+    def candidates(self, choice: GpuChoice) -> list[Gpu]:
         """The GPUs that `choice` names; or for auto, those to pick one from."""
         if choice.mode == "none":
             if self._mps:
                 raise UsageError("--mps needs a GPU. Leave out --mps, or --gpu none.")
             return []
-        self._heed_inherited_numbering()
+        self._use_inherited_numbering()
         target = self._mps.target if self._mps else None
         gpus = self._devices.named(choice) if choice.mode == "named" else self._devices.allowed()
         if isinstance(target, int) and target not in self._pipes.numbered:
@@ -63,9 +65,9 @@ class Route:
             return self._served_by_named(path, gpus, choice)
         return gpus if choice.mode == "named" else [gpu for gpu in gpus if self._is_reachable(gpu)] or gpus
 
-    def take(self, gpus: Sequence[Gpu]) -> Way:
+    def bind(self, gpus: Sequence[Gpu]) -> Setup:
         if not gpus:
-            return Way(NO_GPU)
+            return Setup(NO_GPU)
         if self._named:
             return self._join_or_refuse(self._named, gpus)
         if self._mps:
@@ -79,11 +81,11 @@ class Route:
                 )
             self._check_not_taken(gpus)
         variables = self._devices.variables_for(gpus)
-        stray = self._inherited or (None if self._pipes.inherited else default_pipe())
-        if stray and contact(stray).state == "live":
-            note = f"The MPS daemon at {printable(str(stray))} is bypassed. To use MPS, add --mps."
-            return Way({**variables, PIPE: NO_PIPE}, notes=(note,))
-        return Way(variables)
+        unwanted = self._inherited or (None if self._pipes.inherited else default_pipe())
+        if unwanted and contact(unwanted).state == "live":
+            note = f"The MPS daemon at {printable(str(unwanted))} is bypassed. To use MPS, add --mps."
+            return Setup({**variables, PIPE: NO_PIPE}, notes=(note,))
+        return Setup(variables)
 
     @cached_property
     def _all(self) -> list[PipeStatus]:
@@ -99,7 +101,7 @@ class Route:
         serving = [pipe for pipe in self._all if pipe.gpus is not None and _may_serve(pipe, gpus)]
         return sorted(serving, key=lambda pipe: pipe.health != "healthy")
 
-    def _heed_inherited_numbering(self) -> None:
+    def _use_inherited_numbering(self) -> None:
         """Beside a live pipe, as under Slurm or in a child of an MPS kernel, the numbers are the daemon's."""
         if not self._inherited or VISIBLE not in self._environment:
             return
@@ -145,11 +147,11 @@ class Route:
             return True
         return not (gpu.exclusive and _holders([gpu])) and (not self._mps or find_program() is not None)
 
-    def _any_daemon(self, gpus: Sequence[Gpu]) -> Way:
+    def _any_daemon(self, gpus: Sequence[Gpu]) -> Setup:
         notes: list[str] = []
         can_start_own = find_program() is not None and not any(gpu.exclusive for gpu in gpus)
         for pipe in self._serving(gpus):
-            if can_start_own and not self._pipes.is_vouched_for(pipe):
+            if can_start_own and not self._pipes.is_trusted(pipe):
                 continue
             try:
                 return self._join(pipe, gpus, notes)
@@ -160,7 +162,7 @@ class Route:
                 notes.append(f"The daemon at {printable(pipe.path)} was passed over: {HELD_BY_ANOTHER}.")
         return self._own_daemon(gpus, notes)
 
-    def _own_daemon(self, gpus: Sequence[Gpu], notes: list[str]) -> Way:
+    def _own_daemon(self, gpus: Sequence[Gpu], notes: list[str]) -> Setup:
         numbers = ",".join(str(gpu.index) for gpu in gpus)
         others = [pipe for pipe in self._all if not pipe.started_by_us]
         unknown = [pipe for pipe in others if pipe.gpus is None and pipe.health not in ("stale", "missing")]
@@ -178,13 +180,13 @@ class Route:
         fresh = PipeStatus(str(pipe), "healthy", gpus=tuple(gpu.index for gpu in gpus), started_by_us=True)
         return self._join_or_refuse(fresh, gpus, *notes)
 
-    def _join_or_refuse(self, pipe: PipeStatus, gpus: Sequence[Gpu], *notes: str) -> Way:
+    def _join_or_refuse(self, pipe: PipeStatus, gpus: Sequence[Gpu], *notes: str) -> Setup:
         try:
             return self._join(pipe, gpus, notes)
         except MpsError as error:
             raise _refusal(pipe.path, *_diagnosis(pipe, error)) from None
 
-    def _join(self, pipe: PipeStatus, gpus: Sequence[Gpu], notes: Sequence[str]) -> Way:
+    def _join(self, pipe: PipeStatus, gpus: Sequence[Gpu], notes: Sequence[str]) -> Setup:
         path, lease = Path(pipe.path), None
         with contextlib.ExitStack() as on_failure:
             if pipe.started_by_us:
@@ -197,12 +199,12 @@ class Route:
             unlimited, choice = self._pipes.client_environment(path), self._mps or MpsChoice()
             membership = joining.join(path, gpus, choice, self._environment, unlimited, bool(pipe.clients))
             on_failure.pop_all()
-        if not self._pipes.is_vouched_for(pipe):
+        if not self._pipes.is_trusted(pipe):
             notes = [
                 *notes,
                 f"That daemon is run by {pipe.owner or 'another user'}, who can end its clients.",
             ]
-        return Way(membership.variables, replace(membership, lease=lease), (*notes, *membership.notes))
+        return Setup(membership.variables, replace(membership, lease=lease), (*notes, *membership.notes))
 
     def _check_not_taken(self, gpus: Sequence[Gpu]) -> None:
         if holders := _holders([gpu for gpu in gpus if gpu.exclusive]):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jupyter_gpushare.binding.devices import Gpu
+from jupyter_gpushare.binding.gpus.devices import Gpu
 from jupyter_gpushare.binding.mps.joining import MpsClient
 from jupyter_gpushare.model.values.priority import Priority
 from jupyter_gpushare.model.values.sizes import format_size

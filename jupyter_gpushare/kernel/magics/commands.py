@@ -11,10 +11,11 @@ from typing import Any
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from jupyter_gpushare.binding.gating import UNGUARDED_CLIENT
+from jupyter_gpushare.binding.attach.gating import UNGUARDED_CLIENT
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.doctor.options import add_doctor_options
-from jupyter_gpushare.kernel import api, history, hook, profile, watch
+from jupyter_gpushare.kernel.cells import hook
+from jupyter_gpushare.kernel.functions import control, history, profile, watch
 from jupyter_gpushare.model.config.options import add_attach_options, parse_attach_options
 from jupyter_gpushare.model.config.parser import Parser, split_line
 from jupyter_gpushare.model.errors import UsageError
@@ -28,23 +29,24 @@ class Command:
 
 
 def _attach(options: Namespace) -> object:
-    return api.attach_with(parse_attach_options(vars(options)))
+    return control.attach_with(parse_attach_options(vars(options)))
 
 
 def _status(options: Namespace) -> str:
     from jupyter_gpushare.model.status import views  # Importing rich would slow every attach.
 
-    return views.as_json(api.status()) if options.json else views.status_text(api.status(), _own_kernel())
+    status = control.status()
+    return views.as_json(status) if options.json else views.status_text(status, _own_kernel())
 
 
 def _queue(_: Namespace) -> str:
     from jupyter_gpushare.model.status import views
 
-    return views.queue_text(api.status(), _own_kernel())
+    return views.queue_text(control.status(), _own_kernel())
 
 
 def _priority(options: Namespace) -> str:
-    api.priority(options.priority)
+    control.priority(options.priority)
     return f"This kernel now has {options.priority.strip().lower()} priority."
 
 
@@ -52,13 +54,13 @@ def _detach(_: Namespace) -> str:
     if this_process.session is None:
         return "This kernel is not attached."
     warning = f"\n{UNGUARDED_CLIENT}" if this_process.session.info.mps_pipe else ""
-    if api.detach():
+    if control.detach():
         return "Detached."
     return f"Detached from scheduling. CUDA has started, so the GPU stays the same.{warning}"
 
 
 def _doctor(options: Namespace) -> object:
-    report = api.diagnose(*options.paths, frameworks=options.frameworks, verify=options.verify)
+    report = control.diagnose(*options.paths, frameworks=options.frameworks, verify=options.verify)
     return report.as_json() if options.json else report
 
 
@@ -98,12 +100,12 @@ _command("priority", _priority, "Change this kernel's class.").add_argument(
 )
 _command("watch", lambda _: watch.watch(), "Show the same, live.")
 _command(
-    "park", lambda options: api.park(deep=options.deep), "Move this kernel's memory to host RAM."
+    "park", lambda options: control.park(deep=options.deep), "Move this kernel's memory to host RAM."
 ).add_argument(
     "--deep", action="store_true", help="with the driver's checkpoint, which frees the context too"
 )
-_command("wake", lambda _: api.wake(), "Bring it back now, and not at the next GPU call.")
-_command("release", lambda _: api.release(), "Free what tracebacks, outputs and caches hold on the GPU.")
+_command("wake", lambda _: control.wake(), "Bring it back now, and not at the next GPU call.")
+_command("release", lambda _: control.release(), "Free what tracebacks, outputs and caches hold on the GPU.")
 _command("detach", _detach, "Undo attach. Once CUDA has started, this only ends scheduling.")
 add_doctor_options(_command("doctor", _doctor, "Examine the GPU set-up, and say how to mend it."))
 _HISTORY = _command("history", _history, "Show how this notebook's cells went, and who slowed them.")
@@ -167,4 +169,4 @@ def _ends_with_semicolon(source: str) -> bool:
 
 
 def _queued(line: str) -> AbstractContextManager[None]:
-    return api.cell(**vars(CELL_PARSER.parse(split_line(line))))
+    return control.cell(**vars(CELL_PARSER.parse(split_line(line))))

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from IPython.core.interactiveshell import InteractiveShell
 
-from jupyter_gpushare.binding.cards import read_cards
 from jupyter_gpushare.binding.frameworks import empty_caches
+from jupyter_gpushare.binding.gpus.cards import read_cards
 from jupyter_gpushare.model.values.sizes import format_size
 
 _DLPACK_CUDA = 2
@@ -33,7 +33,7 @@ class Released:
         return "\n".join(lines)
 
 
-def release_leftovers(shell: InteractiveShell | None) -> Released:
+def release_memory(shell: InteractiveShell | None) -> Released:
     before = _memory_held()
     for name in ("last_exc", "last_value", "last_type", "last_traceback"):
         vars(sys).pop(name, None)

@@ -1,4 +1,4 @@
-"""A queued cell's turn: waiting for it, and giving it back once the cell's GPU work has ended."""
+"""A queued cell's running slot: waiting for it, and giving it back once the cell's GPU work has ended."""
 
 import queue
 import threading
@@ -18,22 +18,22 @@ SILENT_POLLS = 20
 SILENT_POLLS_WHILE_RESTARTING = 150
 
 
-class Onlooker(Protocol):
+class WaitListener(Protocol):
     def waiting(self, news: CellNews, waited: float) -> None: ...
     def unscheduled(self, reason: str) -> None: ...
 
 
-class Turn:
+class Slot:
     def __init__(self, session: Session, gate: Gate | None) -> None:
         self._session, self._gate = session, gate
         self._serial = 0
 
-    def wait(self, request: CellRequest, timeout: float | None, onlooker: Onlooker) -> None:
+    def wait(self, request: CellRequest, timeout: float | None, listener: WaitListener) -> None:
         """Return when the cell may run. If this raises, the cell has left the queue."""
         began = time.monotonic()
         try:
             self._serial = self._session.request(request)
-            self._await_admission(began, timeout, onlooker)
+            self._await_admission(began, timeout, listener)
             self._session.start(self._serial)
         except BaseException as error:
             self._session.release()
@@ -43,11 +43,11 @@ class Turn:
             raise
 
     def finish(self, wait: bool) -> None:
-        """Give the turn back when the GPU work so far is done. That goes on if the caller stops waiting."""
+        """Give the slot back when the GPU work so far is done. That goes on if the caller stops waiting."""
         try:
             done = self._release_when_drained()
         except BaseException:
-            # Even an interrupt must not leave the turn taken: an exclusive one would hold everyone for good.
+            # Even an interrupt must not leave the slot taken: an exclusive one would hold everyone for good.
             self._session.release(self._serial)
             raise
         while wait and done and not done.wait(POLL_SECONDS):
@@ -73,7 +73,7 @@ class Turn:
         threading.Thread(target=drain, name="gpushare-drain", daemon=True).start()
         return done
 
-    def _await_admission(self, began: float, timeout: float | None, onlooker: Onlooker) -> None:
+    def _await_admission(self, began: float, timeout: float | None, listener: WaitListener) -> None:
         latest, silent_polls, restarting = None, 0, False
         while True:
             try:
@@ -81,7 +81,7 @@ class Turn:
             except queue.Empty:
                 news, silent_polls = None, silent_polls + 1
             if isinstance(news, GpushareError):
-                return onlooker.unscheduled(str(news))
+                return listener.unscheduled(str(news))
             if news and news.serial == self._serial:
                 if news.state == "admitted":
                     return None
@@ -92,7 +92,7 @@ class Turn:
                 latest, silent_polls, restarting = news, 0, False
             restarting |= not self._session.is_connected
             if silent_polls >= (SILENT_POLLS_WHILE_RESTARTING if restarting else SILENT_POLLS):
-                return onlooker.unscheduled("The broker does not answer.")
+                return listener.unscheduled("The broker does not answer.")
             waited = time.monotonic() - began
             if timeout is not None and waited > max(timeout, POLL_SECONDS):
                 reason = f": {latest.reason}" if latest else ""
@@ -101,4 +101,4 @@ class Turn:
                     "The cell has not run. Run it again, or raise --timeout."
                 )
             if latest:
-                onlooker.waiting(latest, waited)
+                listener.waiting(latest, waited)

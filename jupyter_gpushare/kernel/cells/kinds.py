@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from jupyter_gpushare.binding.process import this_process
-from jupyter_gpushare.binding.turn import Turn
-from jupyter_gpushare.kernel.notices import WaitingLine, warn
+from jupyter_gpushare.binding.slot import Slot
+from jupyter_gpushare.kernel.cells.notices import WaitingLine, warn
 from jupyter_gpushare.model.errors import GpushareError, UsageError
 from jupyter_gpushare.model.protocol.messages import CellNews, CellRequest, RoomNews
 from jupyter_gpushare.model.status.records import code_hash
@@ -88,7 +88,7 @@ class QueuedCell:
 
     def __init__(self, request: CellRequest, timeout: float | None, attach: Callable[[], None]) -> None:
         self._request, self._timeout, self._attach = request, timeout, attach
-        self._turn: Turn | None = None
+        self._slot: Slot | None = None
 
     def __enter__(self) -> None:
         if outer := QueuedCell._running:
@@ -102,28 +102,28 @@ class QueuedCell:
         if this_process.session is None:
             self._attach()
         assert this_process.session is not None
-        turn, line = Turn(this_process.session, this_process.gate), WaitingLine()
+        slot, line = Slot(this_process.session, this_process.gate), WaitingLine()
         try:
             try:
                 with _interruptible():
-                    turn.wait(self._request, self._timeout, line)
+                    slot.wait(self._request, self._timeout, line)
             finally:
                 line.clear()
             if this_process.gate:
                 this_process.gate.cell_began()  # Changing the signal handler erased the gate's.
-            self._turn, QueuedCell._running = turn, self
+            self._slot, QueuedCell._running = slot, self
         except BaseException:
             # An interrupt just after admission: `__exit__` will not run.
-            self._turn = QueuedCell._running = None
+            self._slot = QueuedCell._running = None
             this_process.session.release()
             raise
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
-        turn, self._turn = self._turn, None
-        if turn:
+        slot, self._slot = self._slot, None
+        if slot:
             QueuedCell._running = None
             with _interruptible():
-                turn.finish(wait=not isinstance(error, KeyboardInterrupt | asyncio.CancelledError))
+                slot.finish(wait=not isinstance(error, KeyboardInterrupt | asyncio.CancelledError))
 
 
 def queues_itself_or_needs_no_turn(text: str) -> bool:

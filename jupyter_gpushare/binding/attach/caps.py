@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jupyter_gpushare.binding.cards import read_cards
-from jupyter_gpushare.binding.devices import Gpu
+from jupyter_gpushare.binding.gpus.cards import read_cards
+from jupyter_gpushare.binding.gpus.devices import Gpu
 from jupyter_gpushare.model.config.options import AttachOptions
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import KernelInfo

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from jupyter_gpushare.binding.devices import VISIBLE, Devices, Gpu
-from jupyter_gpushare.binding.route import Way
+from jupyter_gpushare.binding.attach.binder import Setup
+from jupyter_gpushare.binding.gpus.devices import VISIBLE, Devices, Gpu
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.values.gpus import AUTO, GpuChoice
 from jupyter_gpushare.model.values.mps import MpsChoice
@@ -14,11 +14,11 @@ class Bound:
     choice: GpuChoice
     mps: MpsChoice | None
     gpus: list[Gpu]
-    way: Way = field(default_factory=Way)
+    setup: Setup = field(default_factory=Setup)
 
     def release(self) -> None:
-        if self.way.mps and self.way.mps.lease:
-            self.way.mps.lease.close()
+        if self.setup.mps and self.setup.mps.lease:
+            self.setup.mps.lease.close()
 
     def mismatch(self, started: list[str], is_mps_client: bool | None) -> str | None:
         """How CUDA, now that it has started, differs from this."""
@@ -27,12 +27,12 @@ class Bound:
                 f"CUDA started on {', '.join(started)}, not on what was attached: "
                 f"something changed {VISIBLE}. The kernel is scheduled where it really runs."
             )
-        if self.way.mps and is_mps_client is False:
+        if self.setup.mps and is_mps_client is False:
             return (
-                f"CUDA started without MPS or its limits: the daemon at {self.way.mps.client.pipe} has gone, "
-                "or something changed the pipe. Restart the kernel and attach again."
+                f"CUDA started without MPS or its limits: the daemon at {self.setup.mps.client.pipe} "
+                "has gone, or something changed the pipe. Restart the kernel and attach again."
             )
-        if is_mps_client and not self.way.mps:
+        if is_mps_client and not self.setup.mps:
             return "CUDA started as a client of an MPS daemon that came after the attach. `doctor` shows it."
         return None
 

@@ -2,9 +2,9 @@
 
 import re
 
-from jupyter_gpushare.binding.cards import read_cards
-from jupyter_gpushare.kernel import profile
-from jupyter_gpushare.kernel.magics import CELL_PARSER, COMMANDS
+from jupyter_gpushare.binding.gpus.cards import read_cards
+from jupyter_gpushare.kernel.functions import profile
+from jupyter_gpushare.kernel.magics.commands import CELL_PARSER, COMMANDS
 from jupyter_gpushare.model.values.priority import PRIORITIES
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from jupyter_gpushare.binding.cards import read_cards
+from jupyter_gpushare.binding.gpus.cards import read_cards
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.values.gpus import GpuChoice

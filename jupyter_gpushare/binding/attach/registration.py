@@ -4,7 +4,7 @@ import contextlib
 
 from msgspec.structs import replace
 
-from jupyter_gpushare.binding.devices import Gpu
+from jupyter_gpushare.binding.gpus.devices import Gpu
 from jupyter_gpushare.client.addresses import Address
 from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import reach_broker

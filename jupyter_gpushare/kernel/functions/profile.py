@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from IPython.core.getipython import get_ipython
 from IPython.core.interactiveshell import InteractiveShell
 
-from jupyter_gpushare.kernel import api
+from jupyter_gpushare.kernel.functions import control
 from jupyter_gpushare.model.config.parser import Parser
 from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import CellRequest
@@ -66,7 +66,7 @@ def profile(
 
     `against=()` measures it alone. A duration that is a number is in seconds.
     """
-    from jupyter_gpushare.kernel.profile_cell import ProgressLine, as_function, muted
+    from jupyter_gpushare.kernel.functions.profile_cell import ProgressLine, as_function, muted
     from jupyter_gpushare.profiling.measure.experiment import Experiment
 
     if not isinstance(work, str) and not callable(work):
@@ -74,7 +74,7 @@ def profile(
     function = as_function(get_ipython(), work) if isinstance(work, str) else work
     title = name or ("cell" if isinstance(work, str) else getattr(work, "__name__", "function"))
     experiment = Experiment(str(title), function, against, _registered, choices.parse_each(each), muted)
-    with api.queued(MEASURING, timeout), ProgressLine() as progress:
+    with control.queued(MEASURING, timeout), ProgressLine() as progress:
         return experiment.run(progress)
 
 
@@ -94,11 +94,11 @@ def profile_matrix(
 
     `workloads` names registered cells, or maps names to code. The default is all that are registered.
     """
-    from jupyter_gpushare.kernel.profile_cell import ProgressLine
+    from jupyter_gpushare.kernel.functions.profile_cell import ProgressLine
     from jupyter_gpushare.profiling.measure.pairwise import measure_matrix
 
     chosen, seconds = choices.choose_workloads(workloads, _registered), choices.parse_each(each)
-    with api.queued(MEASURING, timeout), ProgressLine() as progress:
+    with control.queued(MEASURING, timeout), ProgressLine() as progress:
         return measure_matrix(chosen, seconds, progress)
 
 

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.utils.capture import capture_output
 
-from jupyter_gpushare.kernel.notices import WaitingLine
+from jupyter_gpushare.kernel.cells.notices import WaitingLine
 from jupyter_gpushare.model.errors import UsageError
 
 

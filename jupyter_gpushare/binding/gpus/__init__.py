@@ -1,0 +1,1 @@
+"""The GPUs that this process can see and use."""

@@ -1,0 +1,1 @@
+"""What happens around each cell of a kernel."""

@@ -1,0 +1,1 @@
+"""What the magics do, as typed functions."""

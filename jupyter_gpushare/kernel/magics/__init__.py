@@ -1,0 +1,1 @@
+"""`%gpushare` and `%%gpushare`: their words, and tab completion."""
