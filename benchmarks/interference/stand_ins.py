@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from benchmarks.interference.workloads import Workload
 
-IMPORTS = "from benchmarks.interference import imitation as torch"
+IMPORTS = "from benchmarks.interference import fake_torch as torch"
 
 
 def stand_in(name: str, seconds: float, launches: int, waits: bool) -> Workload:
