@@ -82,6 +82,8 @@ class Service:
                 self.registry.keep(connection, request)
             case wire.Decline():
                 self.registry.decline(connection, request)
+            case wire.CachesDropped():
+                self._dispatcher.caches_dropped(connection)
             case wire.GetStatus():
                 connection.send(wire.StatusReply(Screens(self._status()).seen_by(self._reader(connection))))
             case wire.Watch():

@@ -11,6 +11,7 @@ import msgspec
 from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.kernels.parking import Mover
 from jupyter_gpushare.broker.kernels.recorder import Recorder
+from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.model.protocol.messages import CellNews, CheckpointerNews, RoomNews
 from jupyter_gpushare.scheduling.events import (
     Admit,
@@ -83,6 +84,10 @@ class Dispatcher:
         self._read_claim(member)
         self.mover.read(member)
         self._recorder.settle(member)
+
+    def caches_dropped(self, connection: Connection) -> None:
+        for member in [member for member in self.members.values() if member.session is connection]:
+            self.read(member)
 
     def _read_claim(self, member: Member) -> None:
         claim, known = member.read_claim(), self.scheduler.kernels[member.id]

@@ -47,6 +47,8 @@ class KernelInfo(Struct, frozen=True):
     standby: bool = False
     secret: Annotated[str, Meta(max_length=64)] = ""
     """Everyone sees a kernel's ID. Only the kernel and its children know what it is the hash of."""
+    drops_caches: bool = False
+    """Its session answers DropCaches."""
 
 
 def id_from(secret: str) -> str:
@@ -158,6 +160,10 @@ class Decline(_Request, frozen=True):
     reason: Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
 
 
+class CachesDropped(_Request, frozen=True):
+    """A kernel's answer to each DropCaches, also when it could free nothing. The pages show what it freed."""
+
+
 class Attached(Struct, frozen=True, tag=True):
     gpus: Gpus
     outsiders: int
@@ -222,6 +228,14 @@ class Checkpoint(Struct, frozen=True, tag=True):
     host_headroom: int
 
 
+class DropCaches(Struct, frozen=True, tag=True):
+    """Before an idle kernel is parked: its frameworks' free caches need not be moved.
+
+    Send it only if `KernelInfo.drops_caches`. A kernel of release 0.1.0 hangs up on a reply that it does not
+    know, and is without a session until it has connected again.
+    """
+
+
 class CheckpointerNews(Struct, frozen=True, tag=True):
     state: Literal["kept", "wanted", "unwanted", "go", "cancelled"]
 
@@ -240,6 +254,7 @@ Request = (
     | Act
     | Checkpointed
     | Decline
+    | CachesDropped
     | Hello
     | Drain
     | GetHistory
@@ -256,6 +271,7 @@ Reply = (
     | Reranked
     | RoomNews
     | Checkpoint
+    | DropCaches
     | CheckpointerNews
     | HistoryReply
     | UsageReply
