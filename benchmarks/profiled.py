@@ -27,7 +27,7 @@ from jupyter_gpushare.profiling.records import Recording
 
 _PRELUDE = """
 import json as _json, jupyter_gpushare as _gpushare
-from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu as _wait_for_gpu
+from jupyter_gpushare.nvidia.driver import wait_for_gpu as _wait_for_gpu
 from jupyter_gpushare.profiling.measure.timing import time_runs as _time_runs
 """
 _WARM_UP_RUNS = 3

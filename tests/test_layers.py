@@ -11,7 +11,8 @@ BINDING = {"model", "client", "gate", "nvidia", "binding"}
 FRONT = BINDING | {"doctor", "profiling"}
 ALLOWED = {
     "model": set(),
-    **dict.fromkeys(["scheduling", "nvidia", "gate", "client", "simulator"], frozenset({"model"})),
+    **dict.fromkeys(["scheduling", "nvidia", "gate", "client"], frozenset({"model"})),
+    "simulator": {"model", "nvidia"},
     "broker": {"model", "scheduling", "nvidia", "gate"},
     **dict.fromkeys(["binding", "doctor", "profiling"], BINDING),
     **dict.fromkeys(["widgets", "server", "hub"], FRONT),
@@ -129,3 +130,9 @@ def test_scheduling_has_no_clock_and_no_io():
 @pytest.mark.parametrize("package", ["binding", "doctor", "profiling", "broker", "client", "gate"])
 def test_only_the_fronts_know_ipython(package):
     assert [file for parts, file in imports_of(package) if parts[0] == "IPython"] == []
+
+
+def test_one_module_wraps_nvml():
+    packages = [path.parent.name for path in PACKAGE.glob("*/__init__.py")]
+    users = {file for package in packages for parts, file in imports_of(package) if parts[0] == "pynvml"}
+    assert users == {"nvml.py"}

@@ -11,11 +11,11 @@ from jupyter_gpushare.doctor.checks.frameworks import check_frameworks
 from jupyter_gpushare.doctor.checks.hardware import check_hardware
 from jupyter_gpushare.doctor.checks.limits import check_limits
 from jupyter_gpushare.doctor.checks.verification import verify_gpus
-from jupyter_gpushare.doctor.children import Children
 from jupyter_gpushare.doctor.machine import ANSWER_SECONDS, PATIENT_SECONDS, look_at_machine
 from jupyter_gpushare.doctor.report import Finding, Report
-from jupyter_gpushare.doctor.tasks import NoAnswer, Task, Value
+from jupyter_gpushare.doctor.tasks import Children, Task
 from jupyter_gpushare.model.status.snapshot import Status
+from jupyter_gpushare.nvidia.child import NoAnswer, Value
 from jupyter_gpushare.nvidia.driver import started_devices
 
 

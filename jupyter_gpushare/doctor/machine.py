@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from jupyter_gpushare.doctor.children import Children
-from jupyter_gpushare.doctor.tasks import NoAnswer
-from jupyter_gpushare.nvidia.inventory import Inventory, ListedCard, take_inventory
-from jupyter_gpushare.nvidia.trial import Trial, VisibleDevice, try_cuda
+from jupyter_gpushare.doctor.tasks import Children
+from jupyter_gpushare.nvidia.child import NoAnswer
+from jupyter_gpushare.nvidia.nvml import Inventory, ListedCard, take_inventory
+from jupyter_gpushare.nvidia.startup import Startup, VisibleDevice, try_cuda
 
 ANSWER_SECONDS = 3.5
 PATIENT_SECONDS = 15
@@ -24,7 +24,7 @@ class Card:
 @dataclass(frozen=True)
 class Machine:
     nvml: Inventory | NoAnswer
-    cuda: Trial | NoAnswer
+    cuda: Startup | NoAnswer
 
     @property
     def listed(self) -> tuple[ListedCard, ...]:
@@ -33,11 +33,11 @@ class Machine:
     @property
     def visible(self) -> tuple[VisibleDevice, ...] | None:
         """What a program started now would get, in CUDA's order. None if CUDA does not start."""
-        return self.cuda.devices if isinstance(self.cuda, Trial) and not self.cuda.problem else None
+        return self.cuda.devices if isinstance(self.cuda, Startup) and not self.cuda.problem else None
 
     @property
     def cuda_version(self) -> tuple[int, int] | None:
-        return self.cuda.cuda_version if isinstance(self.cuda, Trial) else None
+        return self.cuda.cuda_version if isinstance(self.cuda, Startup) else None
 
     @cached_property
     def cards(self) -> list[Card]:

@@ -9,13 +9,13 @@ from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.doctor.checks import holders, libraries, pipes, sharing
 from jupyter_gpushare.doctor.checks.code import cards_by_capability
 from jupyter_gpushare.doctor.checks.hardware import check_driver
-from jupyter_gpushare.doctor.children import Children
 from jupyter_gpushare.doctor.machine import ANSWER_SECONDS, Machine, look_at_machine
 from jupyter_gpushare.doctor.report import Finding, dotted, severity
 from jupyter_gpushare.doctor.symptoms import Symptom
-from jupyter_gpushare.doctor.tasks import NoAnswer, Task
+from jupyter_gpushare.doctor.tasks import Children, Task
 from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.model.values.text import printable
+from jupyter_gpushare.nvidia.child import NoAnswer
 from jupyter_gpushare.nvidia.driver import started_devices
 
 NOTE_SECONDS = pipes.LIMIT_SECONDS + 0.5

@@ -1,25 +1,16 @@
 """Work that may hang, run so that nobody waits for it beyond a time limit."""
 
+import contextlib
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic
 
 from jupyter_gpushare.model.errors import GpushareError
+from jupyter_gpushare.nvidia.child import Child, NoAnswer, Value
 
-Value = TypeVar("Value")
-
-
-@dataclass(frozen=True)
-class NoAnswer:
-    reason: str
-    """A clause, such as "no answer came within 3 s"."""
-    timed_out: bool = False
-
-    @classmethod
-    def after(cls, seconds: float) -> "NoAnswer":
-        return cls(f"no answer came within {seconds:g} s", timed_out=True)
+# For a killed child to be reported in its own words, before its task is given up.
+_GRACE_SECONDS = 0.2
 
 
 class Task(Generic[Value]):
@@ -43,3 +34,23 @@ class Task(Generic[Value]):
         except Exception as error:
             # One check that breaks must not cost the user all the others.
             self._outcome = NoAnswer(f"the check itself broke ({type(error).__name__}: {error})")
+
+
+class Children(contextlib.AbstractContextManager["Children"]):
+    """Tasks in child processes. Those still running at the end, as after an interrupt, are killed."""
+
+    def __init__(self) -> None:
+        self._started: list[Child[Any]] = []
+
+    def __exit__(self, *_: object) -> None:
+        for child in self._started:
+            child.kill()
+
+    def ask(self, function: Callable[..., Value], *arguments: object, seconds: float) -> Task[Value]:
+        try:
+            child = Child(function, *arguments)
+        except OSError as error:
+            refusal = NoAnswer(f"no test process can be started ({error.strerror})")
+            return Task(lambda: refusal, seconds)
+        self._started.append(child)
+        return Task(lambda: child.result(seconds), seconds + _GRACE_SECONDS)

@@ -2,9 +2,8 @@
 
 import ctypes
 
-from jupyter_gpushare.nvidia.calls import CallFailed, Cuda
+from jupyter_gpushare.nvidia.driver import Driver, DriverError
 
-OUT_OF_MEMORY = 2
 LOCK_MILLISECONDS = 5000
 _RUNNING, _LOCKED, _CHECKPOINTED = range(3)
 _NOT_FOUND, _NOT_READY, _NOT_SUPPORTED = 500, 600, 801
@@ -24,18 +23,18 @@ class Checkpointer:
     """While the process is locked, each of its driver calls blocks, and no signal frees it."""
 
     def __init__(self, pid: int) -> None:
-        self._cuda, self._pid = Cuda(), pid
+        self._cuda, self._pid = Driver(), pid
         self._cuda.call("cuInit", 0)
 
     def save(self) -> None:
-        """After `CallFailed`, the process runs on."""
+        """After `DriverError`, the process runs on."""
         self._step("Lock", LOCK_MILLISECONDS)
         try:
             self._step("Checkpoint")
-        except CallFailed:
+        except DriverError:
             try:
                 self.restore()
-            except CallFailed as error:
+            except DriverError as error:
                 raise LeftLocked from error
             raise
 
@@ -61,8 +60,8 @@ class Checkpointer:
         try:
             self._cuda.call(f"cuCheckpointProcess{name}", self._pid, argument)
         except AttributeError:
-            raise CallFailed(name, _NOT_FOUND, "no such call") from None
+            raise DriverError(f"the driver has no cuCheckpointProcess{name}", _NOT_FOUND) from None
 
 
-def cause(error: CallFailed) -> str:
+def cause(error: DriverError) -> str:
     return _CAUSES.get(error.code, str(error))

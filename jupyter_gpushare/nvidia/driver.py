@@ -1,105 +1,204 @@
-"""The few CUDA driver calls that Python makes.
+"""The one wrapper around the CUDA driver. Kernels import it as they start, so it needs only ctypes."""
 
-Run as a script, it starts CUDA and prints the devices as JSON. So it imports only the standard library.
-"""
-
+import contextlib
 import ctypes
-import json
 import os
-import sys
 import uuid
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
-SUCCESS = 0
-NO_DEVICE = 100
 LIBRARY = "libcuda.so.1"
+SUCCESS = 0
+OUT_OF_MEMORY = 2
+NO_DEVICE = 100
+MULTIPROCESSORS = 16
 MPS_ENABLED = 133
 
+KernelArgument = c_void_p | c_uint64 | c_uint32
 
-def loaded_driver() -> ctypes.CDLL | None:
-    """The driver, or the gate in front of it, if this process has loaded one."""
-    try:
-        return ctypes.CDLL(LIBRARY, mode=os.RTLD_NOLOAD)
-    except OSError:
+
+class DriverError(Exception):
+    """A driver call did not return success."""
+
+    def __init__(self, message: str, code: int) -> None:
+        super().__init__(message, code)
+        self.code = code
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = (("file", c_char_p), ("base", c_void_p), ("name", c_char_p), ("address", c_void_p))
+
+
+class Driver:
+    """The driver, or the gate in front of it. Raises OSError if there is none."""
+
+    def __init__(self, mode: int = ctypes.DEFAULT_MODE) -> None:
+        self.library = ctypes.CDLL(LIBRARY, mode)
+
+    def call(self, name: str, *arguments: object) -> None:
+        """ctypes passes a bare `int` as 32 bits, so wrap addresses and sizes."""
+        code = getattr(self.library, name)(*arguments)
+        if code != SUCCESS:
+            raise DriverError(self._describe(name, code), code)
+
+    def _describe(self, call: str, code: int) -> str:
+        meaning = c_char_p()
+        self.library.cuGetErrorString(code, byref(meaning))
+        return f"{call} gave error {code}: {(meaning.value or b'unknown').decode(errors='replace')}"
+
+    def number(self, name: str, *arguments: object) -> int:
+        """For a call whose first argument receives an int."""
+        value = c_int()
+        self.call(name, byref(value), *arguments)
+        return value.value
+
+    def handle(self, name: str, *arguments: object) -> c_void_p:
+        """For a call whose first argument receives a handle, an address or a size."""
+        value = c_void_p()
+        self.call(name, byref(value), *arguments)
+        return value
+
+    def start(self) -> list[int]:
+        """Starts CUDA, and lists its devices."""
+        try:
+            self.call("cuInit", 0)
+        except DriverError as error:
+            if error.code == NO_DEVICE:
+                return []
+            raise
+        return self.devices()
+
+    def devices(self) -> list[int]:
+        return [self.number("cuDeviceGet", ordinal) for ordinal in range(self.number("cuDeviceGetCount"))]
+
+    def attribute(self, number: int, device: int) -> int:
+        return self.number("cuDeviceGetAttribute", number, device)
+
+    def uuid(self, device: int) -> str:
+        raw = ctypes.create_string_buffer(16)
+        self.call("cuDeviceGetUuid", raw, device)
+        return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+
+    def name(self, device: int) -> str:
+        text = ctypes.create_string_buffer(256)
+        self.call("cuDeviceGetName", text, len(text), device)
+        return text.value.decode(errors="replace")
+
+    def uses_mps(self, device: int) -> bool | None:
+        """None if CUDA has not started, or the driver is older than 545 and cannot say."""
+        with contextlib.suppress(DriverError):
+            return bool(self.attribute(MPS_ENABLED, device))
         return None
+
+    def use_device(self, ordinal: int) -> tuple[int, c_void_p]:
+        """Starts CUDA, and makes the device's primary context current. Returns both."""
+        self.call("cuInit", 0)
+        device = self.number("cuDeviceGet", ordinal)
+        context = self.handle("cuDevicePrimaryCtxRetain", device)
+        self.call("cuCtxSetCurrent", context)
+        return device, context
+
+    def allocate(self, size: int) -> int:
+        return self.handle("cuMemAlloc_v2", c_size_t(size)).value or 0
+
+    def free_memory(self) -> int:
+        return self.handle("cuMemGetInfo_v2", byref(c_size_t())).value or 0
+
+    def launch(
+        self,
+        function: c_void_p,
+        blocks: int,
+        threads: int,
+        stream: c_void_p | None,
+        values: Sequence[KernelArgument],
+    ) -> None:
+        self.call("cuLaunchKernel", *launch_arguments(function, blocks, threads, stream, values))
+
+    def file(self) -> str | None:
+        """The real driver's, even behind a gate, which leaves this function to it."""
+        dladdr, found = getattr(ctypes.CDLL(None), "dladdr", None), _SymbolInfo()
+        if dladdr is None or not dladdr(self.library.cuDriverGetVersion, byref(found)):
+            return None
+        return os.fsencode(os.path.realpath(found.file)).decode(errors="replace")
+
+
+def launch_arguments(
+    function: c_void_p, blocks: int, threads: int, stream: c_void_p | None, values: Sequence[KernelArgument]
+) -> tuple[object, ...]:
+    """For cuLaunchKernel. They point into `values`, which the caller keeps alive."""
+    places = (c_void_p * len(values))(*map(ctypes.addressof, values))
+    return function, blocks, 1, 1, threads, 1, 1, 0, stream, places, None
+
+
+# What follows looks at the user's own process. It never loads the driver or starts CUDA, and it leaves
+# errors for the program's own next call to meet.
+
+
+def _loaded() -> Driver | None:
+    with contextlib.suppress(OSError):
+        return Driver(os.RTLD_NOLOAD)
+    return None
 
 
 def started_devices() -> list[str] | None:
-    """The UUIDs that CUDA uses in this process, or None if it has not started. This never starts it."""
-    cuda = loaded_driver()
-    count = ctypes.c_int()
-    if cuda is None or cuda.cuDeviceGetCount(ctypes.byref(count)) != SUCCESS:
-        return None
-    return [_uuid(cuda, _device(cuda, ordinal)) for ordinal in range(count.value)]
+    """The UUIDs that CUDA uses in this process, or None if it has not started."""
+    if cuda := _loaded():
+        with contextlib.suppress(DriverError):
+            return [cuda.uuid(device) for device in cuda.devices()]
+    return None
 
 
 def is_mps_client() -> bool | None:
-    """None if CUDA has not started, or the driver is older than 545 and cannot say."""
-    cuda, enabled = loaded_driver(), ctypes.c_int()
-    if cuda is None or cuda.cuDeviceGetAttribute(ctypes.byref(enabled), MPS_ENABLED, 0) != SUCCESS:
-        return None
-    return bool(enabled.value)
+    return cuda.uses_mps(0) if (cuda := _loaded()) else None
 
 
 def current_context() -> int | None:
-    cuda, context = loaded_driver(), ctypes.c_void_p()
-    return context.value if cuda and cuda.cuCtxGetCurrent(ctypes.byref(context)) == SUCCESS else None
+    if cuda := _loaded():
+        with contextlib.suppress(DriverError):
+            return cuda.handle("cuCtxGetCurrent").value
+    return None
 
 
 def finish_work(also_in: int | None) -> None:
     """Wait for the work now queued in each active primary context, and in `also_in`.
 
-    It changes the thread's current context. Errors are left for the program's own next call to meet.
+    It changes the thread's current context.
     """
-    cuda = loaded_driver()
-    if cuda is None:
+    if not (cuda := _loaded()):
         return
-    for ordinal in range(len(started_devices() or ())):
-        device, flags, active = _device(cuda, ordinal), ctypes.c_uint(), ctypes.c_int()
-        context = ctypes.c_void_p()
-        cuda.cuDevicePrimaryCtxGetState(device, ctypes.byref(flags), ctypes.byref(active))
-        if active.value and cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == SUCCESS:
-            _synchronize(cuda, context)
-            cuda.cuDevicePrimaryCtxRelease_v2(device)
-            also_in = None if context.value == also_in else also_in
+    with contextlib.suppress(DriverError):
+        for device in cuda.devices():
+            with contextlib.suppress(DriverError):
+                active = c_int()
+                cuda.call("cuDevicePrimaryCtxGetState", device, byref(c_uint32()), byref(active))
+                if active:
+                    context = cuda.handle("cuDevicePrimaryCtxRetain", device)
+                    _synchronize(cuda, context)
+                    also_in = None if context.value == also_in else also_in
+                    cuda.call("cuDevicePrimaryCtxRelease_v2", device)
     if also_in:
-        _synchronize(cuda, ctypes.c_void_p(also_in))
+        _synchronize(cuda, c_void_p(also_in))
 
 
-def _synchronize(cuda: ctypes.CDLL, context: ctypes.c_void_p) -> None:
-    if cuda.cuCtxSetCurrent(context) == SUCCESS:
-        cuda.cuCtxSynchronize()
-        cuda.cuCtxSetCurrent(None)
-
-
-def _device(cuda: ctypes.CDLL, ordinal: int) -> ctypes.c_int:
-    device = ctypes.c_int()
-    cuda.cuDeviceGet(ctypes.byref(device), ordinal)
-    return device
-
-
-def _uuid(cuda: ctypes.CDLL, device: ctypes.c_int) -> str:
-    raw = ctypes.create_string_buffer(16)
-    cuda.cuDeviceGetUuid(raw, device)
-    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
-
-
-def _describe() -> dict[str, object]:
+def wait_for_gpu() -> None:
+    """Wait for all of this process's GPU work, and leave the thread's context as it was."""
+    cuda, count, context = _loaded(), c_int(), c_void_p()
+    if cuda is None or cuda.library.cuDeviceGetCount(byref(count)) != SUCCESS:
+        return
+    cuda.library.cuCtxGetCurrent(byref(context))
+    if context and count.value == 1:
+        cuda.library.cuCtxSynchronize()  # The usual case, kept short because profiling times it.
+        return
     try:
-        cuda = ctypes.CDLL(LIBRARY)
-    except OSError as error:
-        return {"problem": f"the NVIDIA driver cannot be loaded ({error})"}
-    result = cuda.cuInit(0)
-    if result not in (SUCCESS, NO_DEVICE):
-        text = ctypes.c_char_p()
-        cuda.cuGetErrorString(result, ctypes.byref(text))
-        return {"problem": f"CUDA cannot start (error {result}: {(text.value or b'unknown').decode()})"}
-    devices = []
-    for ordinal, identity in enumerate(started_devices() or ()):
-        name = ctypes.create_string_buffer(256)
-        cuda.cuDeviceGetName(name, len(name), _device(cuda, ordinal))
-        devices.append({"uuid": identity, "name": name.value.decode(errors="replace")})
-    return {"devices": devices}
+        finish_work(also_in=context.value)
+    finally:
+        cuda.library.cuCtxSetCurrent(context)
 
 
-if __name__ == "__main__":
-    json.dump(_describe(), sys.stdout)
+def _synchronize(cuda: Driver, context: c_void_p) -> None:
+    if cuda.library.cuCtxSetCurrent(context) == SUCCESS:
+        cuda.library.cuCtxSynchronize()
+        cuda.library.cuCtxSetCurrent(None)

@@ -2,13 +2,16 @@
 
 import functools
 import math
+import re
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import psutil
 import pynvml
+from msgspec import Struct
 from msgspec.structs import replace
 
 from jupyter_gpushare.model.status.snapshot import GpuProcess, GpuStatus
@@ -19,6 +22,12 @@ _SHORTEST_GPM_INTERVAL = 0.1
 """In seconds. The card's counters are refreshed no faster."""
 
 _NAMES_KEPT_SECONDS = 10
+_KILOBYTE = 1024
+# A desktop drawn on the card is nearly always a little active.
+_LEAST_ACTIVE_PERCENT = 3
+
+ComputeMode = Literal["default", "exclusive", "prohibited"]
+_MODES: dict[int, ComputeMode] = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 
 
 @dataclass(frozen=True)
@@ -30,13 +39,13 @@ class Reading:
     """The GPUs that would not list their processes."""
 
 
-class _Activity(NamedTuple):
+class _Gpm(NamedTuple):
     sm: int | None = None
     tensor: int | None = None
     dram: int | None = None
 
 
-class _ActivityMeter:
+class _GpmMeter:
     """One card's GPM figures, which NVML works out from two samples."""
 
     def __init__(self, handle: object) -> None:
@@ -44,13 +53,13 @@ class _ActivityMeter:
         self._samples: list[object] = []
         """The older one first."""
         self._sampled_at: float | None = None
-        self._activity = _Activity()
+        self._activity = _Gpm()
 
-    def read(self, handle: object) -> _Activity:
+    def read(self, handle: object) -> _Gpm:
         now, before = time.monotonic(), self._sampled_at
         if not self._is_supported or (before is not None and now - before < _SHORTEST_GPM_INTERVAL):
             return self._activity
-        self._activity, self._sampled_at = _Activity(), None
+        self._activity, self._sampled_at = _Gpm(), None
         try:
             while len(self._samples) < 2:
                 self._samples.append(pynvml.nvmlGpmSampleAlloc())
@@ -77,7 +86,7 @@ class Nvml:
     def __init__(self, activity: bool = True) -> None:
         self._started = False
         self._measures_activity = activity
-        self._meters: dict[str, _ActivityMeter] = {}
+        self._meters: dict[str, _GpmMeter] = {}
 
     def read(self, details: bool = True) -> Reading:
         """Without `details`, only each card's number, UUID, name and modes."""
@@ -136,11 +145,11 @@ class Nvml:
             dram_activity=activity.dram,
         )
 
-    def _activity(self, uuid: str, handle: object) -> _Activity:
+    def _activity(self, uuid: str, handle: object) -> _Gpm:
         if not self._measures_activity:
-            return _Activity()
+            return _Gpm()
         if uuid not in self._meters:
-            self._meters[uuid] = _ActivityMeter(handle)
+            self._meters[uuid] = _GpmMeter(handle)
         return self._meters[uuid].read(handle)
 
 
@@ -150,6 +159,133 @@ def read_once(details: bool = True) -> Reading:
         return nvml.read(details)
     finally:
         nvml.close()
+
+
+class Activity(Struct, frozen=True):
+    """The whole card's. All but the last are percentages."""
+
+    utilization: float | None = None
+    """Of the time, in which anything ran."""
+    memory_utilization: float | None = None
+    """Of the time, in which its memory was read or written. Nearly every card gives these two."""
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
+    dram_activity: float | None = None
+    pcie_bytes_per_second: float | None = None
+    """In the busier direction."""
+
+
+class Gauges:
+    """What a measuring process reads of one card, beyond the status."""
+
+    def __init__(self, uuid: str) -> None:
+        self._uuid, self._nvml = uuid, Nvml()
+        self._nvml.read(details=False)
+        self._card = _optional(pynvml.nvmlDeviceGetHandleByUUID, uuid)
+
+    def close(self) -> None:
+        self._nvml.close()
+
+    def activity(self) -> Activity:
+        """It takes about 40 ms, in which the bus is watched."""
+        card = next((gpu for gpu in self._nvml.read().gpus if gpu.uuid == self._uuid), None)
+        if card is None or self._card is None:
+            return Activity()
+        memory = self.memory_utilization()
+        directions = pynvml.NVML_PCIE_UTIL_RX_BYTES, pynvml.NVML_PCIE_UTIL_TX_BYTES
+        traffic = [_optional(pynvml.nvmlDeviceGetPcieThroughput, self._card, way) for way in directions]
+        pcie = None if None in traffic else max(traffic) * _KILOBYTE
+        return Activity(
+            card.utilization, memory, card.sm_activity, card.tensor_activity, card.dram_activity, pcie
+        )
+
+    def memory_utilization(self) -> int | None:
+        rates = self._card and _optional(pynvml.nvmlDeviceGetUtilizationRates, self._card)
+        return rates.memory if rates else None
+
+    def active_since(self, calendar_seconds: float) -> set[int] | None:
+        """The processes that have used the card since then. MPS clients appear as their server."""
+        if self._card is None:
+            return None
+        since = int(calendar_seconds * 1e6)
+        try:
+            samples = pynvml.nvmlDeviceGetProcessUtilization(self._card, since)
+        except pynvml.NVMLError as error:
+            return set() if error.value == pynvml.NVML_ERROR_NOT_FOUND else None
+        return {
+            each.pid for each in samples if each.smUtil >= _LEAST_ACTIVE_PERCENT and each.timeStamp >= since
+        }
+
+    def driver_version(self) -> str | None:
+        version: str | None = _optional(pynvml.nvmlSystemGetDriverVersion)
+        return version
+
+
+class ListedCard(Struct, frozen=True):
+    index: int
+    uuid: str | None = None
+    name: str | None = None
+    capability: tuple[int, int] | None = None
+    mode: ComputeMode | None = None
+    has_mig: bool | None = None
+    problem: str | None = None
+
+
+class Inventory(Struct, frozen=True):
+    kernel_module: str | None
+    """The version of the driver's half in Linux, which the libraries must match."""
+    driver: str | None = None
+    cards: tuple[ListedCard, ...] = ()
+    error: int | None = None
+    problem: str | None = None
+
+    @property
+    def is_mismatched(self) -> bool:
+        return bool(self.error == pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+
+
+def take_inventory() -> Inventory:
+    """The driver, and each card's set-up. It can hang, so call it in a child."""
+    try:
+        pynvml.nvmlInit()
+        cards = tuple(_listed_card(index) for index in range(pynvml.nvmlDeviceGetCount()))
+        return Inventory(_kernel_module(), _supported(pynvml.nvmlSystemGetDriverVersion), cards)
+    except pynvml.NVMLError as error:
+        return Inventory(_kernel_module(), error=error.value, problem=str(error))
+
+
+def _listed_card(index: int) -> ListedCard:
+    try:
+        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+        mig = _supported(pynvml.nvmlDeviceGetMigMode, handle)
+        return ListedCard(
+            index,
+            pynvml.nvmlDeviceGetUUID(handle),
+            pynvml.nvmlDeviceGetName(handle),
+            _supported(pynvml.nvmlDeviceGetCudaComputeCapability, handle),
+            _MODES.get(_supported(pynvml.nvmlDeviceGetComputeMode, handle)),
+            bool(mig[0]) if mig else None,
+        )
+    except pynvml.NVMLError as error:
+        return ListedCard(index, problem=str(error))
+
+
+def _supported(query: Callable[..., Any], *arguments: object) -> Any:
+    """None for a reading that is withheld. A lost card is another matter, and raises."""
+    try:
+        return query(*arguments)
+    except pynvml.NVMLError as error:
+        if error.value in (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED):
+            raise
+        return None
+
+
+def _kernel_module() -> str | None:
+    try:
+        match = re.search(r"\s(\d{3,}\.[\d.]+)\s", Path("/proc/driver/nvidia/version").read_text())
+    except OSError:
+        return None
+    return match[1] if match else None
 
 
 def _optional(query: Callable[..., Any], *arguments: object) -> Any:
@@ -188,7 +324,7 @@ def _supports_gpm(handle: object) -> bool:
     return bool(support and support.isSupportedDevice)
 
 
-def _activity_between(older: object, newer: object) -> _Activity:
+def _activity_between(older: object, newer: object) -> _Gpm:
     wanted = (
         pynvml.NVML_GPM_METRIC_SM_UTIL,
         pynvml.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
@@ -199,7 +335,7 @@ def _activity_between(older: object, newer: object) -> _Activity:
     for metric, number in zip(metrics, wanted, strict=True):
         metric.metricId = number
     pynvml.nvmlGpmMetricsGet(request)
-    return _Activity(*map(_percent, metrics))
+    return _Gpm(*map(_percent, metrics))
 
 
 def _percent(metric: Any) -> int | None:

@@ -2,16 +2,14 @@
 
 import contextlib
 import hashlib
-import os
-import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
 
 from jupyter_gpushare.model.errors import SetupError
-from jupyter_gpushare.nvidia import driver
+from jupyter_gpushare.nvidia.child import Child, NoAnswer
+from jupyter_gpushare.nvidia.startup import try_cuda
 
 TIME_LIMIT_SECONDS = 60
 
@@ -19,11 +17,6 @@ TIME_LIMIT_SECONDS = 60
 class Device(msgspec.Struct, frozen=True):
     uuid: str
     name: str
-
-
-class _Answer(msgspec.Struct):
-    devices: tuple[Device, ...] = ()
-    problem: str | None = None
 
 
 class Probe:
@@ -55,20 +48,14 @@ class Probe:
 
 
 def _ask(environment: Mapping[str, str]) -> tuple[Device, ...]:
+    found = Child(try_cuda, environment=environment, bare=True).result(TIME_LIMIT_SECONDS)
+    if isinstance(found, NoAnswer):
+        problem = f"CUDA did not start ({found.reason})"
+    elif not found.is_installed:
+        problem = f"the NVIDIA driver cannot be loaded ({found.problem})"
+    elif found.problem:
+        problem = f"CUDA cannot start ({found.problem})"
+    else:
+        return tuple(Device(device.uuid, device.name) for device in found.devices)
     cure = "Check that nvidia-smi runs, or try gpushare without a GPU: jupyter gpushare simulate -- COMMAND"
-    try:
-        child = subprocess.run(
-            [sys.executable, "-I", "-S", os.fspath(driver.__file__)],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TIME_LIMIT_SECONDS,
-        )
-        answer = msgspec.json.decode(child.stdout, type=_Answer)
-    except subprocess.TimeoutExpired:
-        answer = _Answer(problem=f"CUDA did not start within {TIME_LIMIT_SECONDS} s")
-    except msgspec.DecodeError:
-        answer = _Answer(problem=f"starting CUDA ended a test process with status {child.returncode}")
-    if answer.problem:
-        raise SetupError(f"No GPU can be used: {answer.problem}.\n{cure}")
-    return answer.devices
+    raise SetupError(f"No GPU can be used: {problem}.\n{cure}")

@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jupyter_gpushare.nvidia.loads.readings import Activity
 from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
+from jupyter_gpushare.nvidia.nvml import Activity
 
 Sharing = Literal["time-slicing", "mps"]
 SHARING_TITLES: dict[Sharing, str] = {"time-slicing": "time-slicing", "mps": "MPS"}

@@ -1,12 +1,13 @@
 """A small CUDA program for the demo and for tests. It runs alike on a simulated GPU and on a real one."""
 
 import ctypes
-import uuid
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
 
-NO_DEVICE = 100
+from jupyter_gpushare.nvidia.driver import Driver, DriverError, launch_arguments
+
+__all__ = ["PTX", "DriverError", "Gpu", "visible_uuids"]
+
 _THREADS_PER_BLOCK = 256
-_UUID_BYTES = 16
 
 # `spin` counts no step of the timer as more than 0.1 ms, so that time spent preempted is not taken for
 # work. The simulator knows both entries by name: see csrc/cuda/work/kernels.c.
@@ -59,84 +60,44 @@ again:
 """
 
 
-class DriverError(Exception):
-    """A driver call did not return success."""
-
-    def __init__(self, message: str, code: int) -> None:
-        super().__init__(message, code)
-        self.code = code
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
-def _call(cuda: ctypes.CDLL, name: str, *arguments: object) -> None:
-    code = getattr(cuda, name)(*arguments)
-    if code != 0:
-        error = c_char_p()
-        cuda.cuGetErrorName(code, byref(error))
-        meaning = error.value.decode() if error.value else "an unknown error"
-        raise DriverError(f"{name} failed with {meaning} ({code})", code)
-
-
-def _device(cuda: ctypes.CDLL, ordinal: int) -> c_int:
-    device = c_int()
-    _call(cuda, "cuDeviceGet", byref(device), ordinal)
-    return device
-
-
-def _uuid(cuda: ctypes.CDLL, device: c_int) -> str:
-    raw = ctypes.create_string_buffer(_UUID_BYTES)
-    _call(cuda, "cuDeviceGetUuid", raw, device)
-    return f"GPU-{uuid.UUID(bytes=raw.raw)}"
+class _Driver(Driver):
+    def _describe(self, call: str, code: int) -> str:
+        """By the error's name, as the frameworks do."""
+        error = ctypes.c_char_p()
+        self.library.cuGetErrorName(code, ctypes.byref(error))
+        return f"{call} failed with {error.value.decode() if error.value else 'an unknown error'} ({code})"
 
 
 def visible_uuids() -> list[str]:
     """Initialises CUDA, and lists its devices in its own order."""
-    cuda = ctypes.CDLL("libcuda.so.1")
-    try:
-        _call(cuda, "cuInit", 0)
-    except DriverError as error:
-        if error.code == NO_DEVICE:
-            return []
-        raise
-    count = c_int()
-    _call(cuda, "cuDeviceGetCount", byref(count))
-    return [_uuid(cuda, _device(cuda, ordinal)) for ordinal in range(count.value)]
+    driver = _Driver()
+    return [driver.uuid(device) for device in driver.start()]
 
 
 class Gpu:
     """One CUDA device, with its primary context current on the thread that made this."""
 
     def __init__(self, ordinal: int = 0) -> None:
-        self.cuda = ctypes.CDLL("libcuda.so.1")
-        self.call("cuInit", 0)
-        device = _device(self.cuda, ordinal)
-        self.uuid = _uuid(self.cuda, device)
-        self.context = c_void_p()
-        self.call("cuDevicePrimaryCtxRetain", byref(self.context), device)
-        self.make_current()
-        self._module = c_void_p()
-        self.call("cuModuleLoadData", byref(self._module), PTX)
+        self._driver = driver = _Driver()
+        self.cuda = driver.library
+        device, self.context = driver.use_device(ordinal)
+        self.uuid = driver.uuid(device)
+        self._module = driver.handle("cuModuleLoadData", PTX)
         # A real driver loads functions lazily, which must not fall into a capture or a measurement.
         self._spin, self._add = self.function("spin"), self.function("add")
 
     def call(self, name: str, *arguments: object) -> None:
         """Any driver call. ctypes passes a bare `int` as 32 bits, so wrap addresses and sizes."""
-        _call(self.cuda, name, *arguments)
+        self._driver.call(name, *arguments)
 
     def make_current(self) -> None:
         self.call("cuCtxSetCurrent", self.context)
 
     def function(self, name: str) -> c_void_p:
-        function = c_void_p()
-        self.call("cuModuleGetFunction", byref(function), self._module, name.encode())
-        return function
+        return self._driver.handle("cuModuleGetFunction", self._module, name.encode())
 
     def stream(self, non_blocking: bool = False) -> c_void_p:
-        stream = c_void_p()
-        self.call("cuStreamCreate", byref(stream), int(non_blocking))
-        return stream
+        return self._driver.handle("cuStreamCreate", int(non_blocking))
 
     def spin(self, seconds: float, stream: c_void_p | None = None) -> None:
         """Launches work that needs the GPU for so long, and does not wait for it."""
@@ -152,9 +113,7 @@ class Gpu:
         self.call("cuCtxSynchronize")
 
     def allocate(self, size: int) -> int:
-        address = c_uint64()
-        self.call("cuMemAlloc_v2", byref(address), c_size_t(size))
-        return address.value
+        return self._driver.allocate(size)
 
     def free(self, address: int) -> None:
         self.call("cuMemFree_v2", c_uint64(address))
@@ -175,5 +134,4 @@ class Gpu:
         stream: c_void_p | None,
         *values: c_uint64 | c_uint32,
     ) -> None:
-        places = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        self.call("cuLaunchKernel", function, blocks, 1, 1, threads, 1, 1, 0, stream, places, None)
+        self.call("cuLaunchKernel", *launch_arguments(function, blocks, threads, stream, values))

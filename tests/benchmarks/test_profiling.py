@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import verdicts
-from jupyter_gpushare.nvidia.loads.readings import Activity
+from jupyter_gpushare.nvidia.nvml import Activity
 from jupyter_gpushare.profiling.report.result import Profile
 from tests.profiling.recordings import recording
 

@@ -13,7 +13,7 @@ SURVEY = """
 import contextlib, json, os, time, msgspec
 from jupyter_gpushare.nvidia.loads import stressors
 from jupyter_gpushare.nvidia.loads.card import Card
-from jupyter_gpushare.nvidia.loads.readings import Gauges
+from jupyter_gpushare.nvidia.nvml import Gauges
 from jupyter_gpushare.profiling.measure import orders
 from jupyter_gpushare.profiling.choices import STRESSORS
 from jupyter_gpushare.profiling.measure.remote import Remote

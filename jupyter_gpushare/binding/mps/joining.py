@@ -11,8 +11,9 @@ from jupyter_gpushare.binding.mps.survey import explain_code
 from jupyter_gpushare.model.errors import MpsError, UsageError
 from jupyter_gpushare.model.values.mps import MpsChoice
 from jupyter_gpushare.model.values.sizes import format_size
+from jupyter_gpushare.nvidia.mps.client import Trial
 from jupyter_gpushare.nvidia.mps.control import PIPE, find_program
-from jupyter_gpushare.nvidia.mps.trial import Trial, try_client
+from jupyter_gpushare.nvidia.mps.trial import try_client
 
 THREAD_PERCENTAGE = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"
 MEMORY_LIMIT = "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"

@@ -19,8 +19,8 @@ from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED
 from jupyter_gpushare.model.protocol.messages import Checkpointed, CheckpointerNews, encode, reply_decoder
-from jupyter_gpushare.nvidia.calls import CallFailed
-from jupyter_gpushare.nvidia.checkpoint import OUT_OF_MEMORY, Checkpointer, cause
+from jupyter_gpushare.nvidia.checkpoint import Checkpointer, cause
+from jupyter_gpushare.nvidia.driver import OUT_OF_MEMORY, DriverError
 from jupyter_gpushare.nvidia.nvml import Nvml
 
 WANTED, UNWANTED = b"w", b"n"
@@ -38,8 +38,8 @@ def main() -> int:
     if held is None:
         try:
             held = _save(Checkpointer(pid), nvml, pid, headroom)
-        except (CallFailed, GpushareError) as error:
-            _say(DECLINED, cause(error) if isinstance(error, CallFailed) else str(error))
+        except (DriverError, GpushareError) as error:
+            _say(DECLINED, cause(error) if isinstance(error, DriverError) else str(error))
             return 0
     checkpointer = Checkpointer(pid)
     if checkpointer.is_saved():
@@ -107,7 +107,7 @@ class _Keeper:
             try:
                 self._checkpointer.restore()
                 return True
-            except CallFailed as error:
+            except DriverError as error:
                 if not self._checkpointer.is_saved():
                     self._held = {}  # Only unlocking has failed, and that needs no room.
                 if error.code != OUT_OF_MEMORY:

@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from jupyter_gpushare.doctor.binaries.contents import read_binaries
 from jupyter_gpushare.doctor.checks.code import check_all_code, check_code, check_runtime
-from jupyter_gpushare.doctor.children import Children
 from jupyter_gpushare.doctor.installed import Installation, inspect_framework
 from jupyter_gpushare.doctor.machine import Machine
 from jupyter_gpushare.doctor.report import Finding, dotted
-from jupyter_gpushare.doctor.tasks import NoAnswer
+from jupyter_gpushare.doctor.tasks import Children
+from jupyter_gpushare.nvidia.child import NoAnswer
 
 NAMES = {"torch": "PyTorch", "tensorflow": "TensorFlow", "jax": "JAX", "cupy": "CuPy"}
 IMPORT_SECONDS = 90

@@ -5,8 +5,8 @@ import os
 from jupyter_gpushare.binding.gpus.devices import VISIBLE
 from jupyter_gpushare.doctor.machine import Machine
 from jupyter_gpushare.doctor.report import Finding, dotted
-from jupyter_gpushare.doctor.tasks import NoAnswer
-from jupyter_gpushare.nvidia.inventory import Inventory, ListedCard
+from jupyter_gpushare.nvidia.child import NoAnswer
+from jupyter_gpushare.nvidia.nvml import Inventory, ListedCard
 
 _INSTALL = (
     "Install the NVIDIA driver, or start the container with GPUs (docker run --gpus all). "
@@ -40,26 +40,25 @@ def check_hardware(machine: Machine) -> list[Finding]:
 
 
 def check_driver(machine: Machine) -> Finding:
-    trial = machine.cuda
-    if isinstance(trial, NoAnswer):
-        if not trial.timed_out:
-            return Finding("driver", "failed", f"CUDA does not start: {trial.reason}.", _SYSTEM_LOG)
+    startup = machine.cuda
+    if isinstance(startup, NoAnswer):
+        if not startup.timed_out:
+            return Finding("driver", "failed", f"CUDA does not start: {startup.reason}.", _SYSTEM_LOG)
         return Finding(
             "driver",
             "unknown",
-            f"CUDA was started, and {trial.reason}.",
+            f"CUDA was started, and {startup.reason}.",
             "See the findings on MPS: a held or hung daemon does this. So do cards that are slow to wake "
             "without nvidia-persistenced, and a hung driver. Without --no-frameworks, doctor waits longer.",
         )
-    if not trial.is_installed:
-        return Finding("driver", "failed", f"It cannot be loaded: {trial.problem}.", _INSTALL)
+    if not startup.is_installed:
+        return Finding("driver", "failed", f"It cannot be loaded: {startup.problem}.", _INSTALL)
     version = machine.nvml.driver if isinstance(machine.nvml, Inventory) else None
-    facts = (
-        f"Version {version or 'n/a'}, for CUDA up to {dotted(trial.cuda_version)} ({trial.file or 'n/a'})."
-    )
-    if trial.problem:
-        cure = _START_CURES.get(trial.error or 0, _SYSTEM_LOG)
-        return Finding("driver", "failed", f"{facts} CUDA does not start: {trial.problem}.", cure)
+    newest = dotted(startup.cuda_version)
+    facts = f"Version {version or 'n/a'}, for CUDA up to {newest} ({startup.file or 'n/a'})."
+    if startup.problem:
+        cure = _START_CURES.get(startup.error or 0, _SYSTEM_LOG)
+        return Finding("driver", "failed", f"{facts} CUDA does not start: {startup.problem}.", cure)
     return Finding("driver", "ok", f"{facts} CUDA starts.")
 
 

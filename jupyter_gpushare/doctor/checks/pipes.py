@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from jupyter_gpushare.binding.mps.survey import survey
 from jupyter_gpushare.doctor.checks.holders import kernel_name
-from jupyter_gpushare.doctor.children import Children
 from jupyter_gpushare.doctor.report import Finding
-from jupyter_gpushare.doctor.tasks import NoAnswer, Task
+from jupyter_gpushare.doctor.tasks import Children, Task
 from jupyter_gpushare.model.status.mps import PipeStatus
 from jupyter_gpushare.model.status.snapshot import KernelStatus
+from jupyter_gpushare.nvidia.child import NoAnswer
 from jupyter_gpushare.nvidia.mps.control import PIPE, find_program
 from jupyter_gpushare.nvidia.mps.pipes import NO_PIPE
 

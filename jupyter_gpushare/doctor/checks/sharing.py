@@ -7,7 +7,6 @@ from jupyter_gpushare.client.calls import BrokerLeft, call
 from jupyter_gpushare.client.discovery import find_broker, unanswered
 from jupyter_gpushare.doctor.machine import Machine
 from jupyter_gpushare.doctor.report import Finding
-from jupyter_gpushare.doctor.tasks import NoAnswer
 from jupyter_gpushare.gate.loader import GateTooLate, load_gate
 from jupyter_gpushare.model.config.settings import load_settings
 from jupyter_gpushare.model.errors import GpushareError
@@ -15,6 +14,7 @@ from jupyter_gpushare.model.host.paths import runtime_folder
 from jupyter_gpushare.model.protocol.messages import GetStatus, StatusReply
 from jupyter_gpushare.model.status.snapshot import Status
 from jupyter_gpushare.model.version import VERSION
+from jupyter_gpushare.nvidia.child import NoAnswer
 from jupyter_gpushare.nvidia.driver import is_mps_client
 
 

@@ -2,16 +2,15 @@
 
 import contextlib
 import select
-import subprocess
 import sys
 from collections.abc import Iterator
 
-from jupyter_gpushare.doctor import children
-from jupyter_gpushare.doctor.children import Children
 from jupyter_gpushare.doctor.machine import Machine
 from jupyter_gpushare.doctor.report import Finding
-from jupyter_gpushare.doctor.tasks import NoAnswer
-from jupyter_gpushare.nvidia.calls import CallFailed
+from jupyter_gpushare.doctor.tasks import Children
+from jupyter_gpushare.nvidia import child_main
+from jupyter_gpushare.nvidia.child import Child, NoAnswer
+from jupyter_gpushare.nvidia.driver import DriverError
 from jupyter_gpushare.nvidia.loads.products import Tally, check_products, contend
 
 RUN_SECONDS = 1
@@ -35,7 +34,7 @@ def verify_gpus(machine: Machine) -> list[Finding]:
         contended = _run_products([ordinal for ordinal in ordinals if ordinal not in absent]) | absent
         for ordinal, rival in enumerate(rivals):
             outcome = contended[ordinal]
-            if isinstance(outcome, Tally) and not outcome.wrong and rival.poll() is not None:
+            if isinstance(outcome, Tally) and not outcome.wrong and rival.process.poll() is not None:
                 contended[ordinal] = NoAnswer("the rival did not last")
     return [
         _judge(machine.label(device.uuid), f"{device.name} ({device.uuid})", alone[n], contended[n])
@@ -43,10 +42,10 @@ def verify_gpus(machine: Machine) -> list[Finding]:
     ]
 
 
-def run_rival(ordinal: str) -> None:
+def run_rival(ordinal: int) -> None:
     try:
-        contend(int(ordinal), announce=lambda: print(_READY.decode(), end="", flush=True))
-    except CallFailed as failure:
+        contend(ordinal, announce=lambda: child_main.say(_READY))
+    except DriverError as failure:
         sys.exit(str(failure))
 
 
@@ -58,33 +57,25 @@ def _run_products(ordinals: list[int]) -> dict[int, Outcome]:
 
 
 @contextlib.contextmanager
-def _rival(ordinal: int) -> Iterator[subprocess.Popen[bytes]]:
-    rival = children.start(run_rival, str(ordinal))
+def _rival(ordinal: int) -> Iterator[Child[None]]:
+    rival = Child(run_rival, ordinal)
     try:
         yield rival
     finally:
-        if rival.returncode is None:
-            _dismiss(rival)
+        if rival.process.returncode is None:
+            rival.result(_LEAVE_SECONDS)  # Closing its input tells it to leave.
 
 
-def _await_start(rival: subprocess.Popen[bytes]) -> NoAnswer | None:
-    assert rival.stdout is not None
+def _await_start(rival: Child[None]) -> NoAnswer | None:
+    assert rival.process.stdout is not None
     waiting = select.poll()
-    waiting.register(rival.stdout)
+    waiting.register(rival.process.stdout)
     if not waiting.poll(LIMIT_SECONDS * 1000):
         return NoAnswer(f"the rival did not start within {LIMIT_SECONDS} s")
-    if rival.stdout.readline() == _READY:
+    if rival.process.stdout.readline() == _READY:
         return None
-    return NoAnswer(f"the rival did not start: {_dismiss(rival).reason}")
-
-
-def _dismiss(rival: subprocess.Popen[bytes]) -> NoAnswer:
-    """Closing its input tells it to leave."""
-    try:
-        return children.ending(rival, rival.communicate(timeout=_LEAVE_SECONDS)[1])
-    except subprocess.TimeoutExpired:
-        children.kill(rival)
-        return NoAnswer.after(_LEAVE_SECONDS)
+    failure = rival.result(_LEAVE_SECONDS)
+    return failure and NoAnswer(f"the rival did not start: {failure.reason}")
 
 
 def _judge(label: str, card: str, alone: Outcome, contended: Outcome) -> Finding:

@@ -1,16 +1,15 @@
 """A context on the first GPU, with the stressors' code loaded. For child processes."""
 
-import ctypes
 import time
 from collections.abc import Callable
 from ctypes import byref, c_float, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cached_property, partial
 
-from jupyter_gpushare.nvidia.calls import Cuda
+from jupyter_gpushare.nvidia.driver import MULTIPROCESSORS, Driver, launch_arguments
 from jupyter_gpushare.nvidia.loads.ptx import PTX, ROW_BYTES, THREADS_PER_BLOCK
 
 LARGEST_COPY = 16 << 20
-_MULTIPROCESSORS, _CACHE_BYTES, _THREADS_PER_MULTIPROCESSOR = 16, 38, 39
+_CACHE_BYTES, _THREADS_PER_MULTIPROCESSOR = 38, 39
 _NON_BLOCKING = 1
 _SLEEPS_WHILE_WAITING = 1
 # A sweep of several times the cache finds little of its data there.
@@ -21,10 +20,8 @@ _TIMINGS = 3
 
 class Card:
     def __init__(self) -> None:
-        self.cuda = cuda = Cuda()
-        cuda.call("cuInit", 0)
-        self._device = cuda.number("cuDeviceGet", 0)
-        cuda.call("cuCtxSetCurrent", cuda.handle("cuDevicePrimaryCtxRetain", self._device))
+        self.cuda = cuda = Driver()
+        self._device, _ = cuda.use_device(0)
         module = cuda.handle("cuModuleLoadData", PTX)
         self.compute = cuda.handle("cuModuleGetFunction", module, b"stress_compute")
         self.bandwidth = cuda.handle("cuModuleGetFunction", module, b"stress_bandwidth")
@@ -32,29 +29,28 @@ class Card:
         self._began, self._ended = self.event(), self.event()
         sweep = max(_CACHES_PER_SWEEP * self._attribute(_CACHE_BYTES), _SMALLEST_SWEEP)
         self.sweep_bytes = sweep - sweep % (2 * ROW_BYTES)
-        self.sink = self._allocate(4)
+        self.sink = self.cuda.allocate(4)
 
     @cached_property
     def sweep(self) -> int:
-        return self._allocate(self.sweep_bytes)
+        return self.cuda.allocate(self.sweep_bytes)
 
     @cached_property
     def copy_buffers(self) -> tuple[int, int]:
         """Pinned and device memory, each with room for a copy in either direction."""
         pinned = self.cuda.handle("cuMemAllocHost_v2", c_size_t(2 * LARGEST_COPY)).value or 0
-        return pinned, self._allocate(2 * LARGEST_COPY)
+        return pinned, self.cuda.allocate(2 * LARGEST_COPY)
 
     def blocks(self, waves: float) -> int:
         """One wave is as many as the card can run at once."""
         each = int(waves * self._attribute(_THREADS_PER_MULTIPROCESSOR)) // THREADS_PER_BLOCK
-        return max(each, 1) * self._attribute(_MULTIPROCESSORS)
+        return max(each, 1) * self._attribute(MULTIPROCESSORS)
 
     def launcher(self, function: c_void_p, blocks: int, *values: c_uint64 | c_uint32) -> Callable[[], None]:
         """Each launch passes what the values hold at that time."""
-        places = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        shape = blocks, 1, 1, THREADS_PER_BLOCK, 1, 1, 0
-        launch = partial(self.cuda.call, "cuLaunchKernel", function, *shape, self.streams[0], places, None)
-        vars(launch)["values"] = values  # `places` points into them, and would not keep them alive.
+        arguments = launch_arguments(function, blocks, THREADS_PER_BLOCK, self.streams[0], values)
+        launch = partial(self.cuda.call, "cuLaunchKernel", *arguments)
+        vars(launch)["values"] = values  # The arguments point into them, and would not keep them alive.
         return launch
 
     def copy(self, call: str, target: int, source: int, size: int, stream: int = 0) -> None:
@@ -89,7 +85,4 @@ class Card:
         return min(tries)
 
     def _attribute(self, number: int) -> int:
-        return self.cuda.number("cuDeviceGetAttribute", number, self._device)
-
-    def _allocate(self, size: int) -> int:
-        return self.cuda.handle("cuMemAlloc_v2", c_size_t(size)).value or 0
+        return self.cuda.attribute(number, self._device)

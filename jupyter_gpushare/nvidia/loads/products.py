@@ -15,7 +15,7 @@ from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
 
 from msgspec import Struct
 
-from jupyter_gpushare.nvidia.calls import CallFailed, Cuda
+from jupyter_gpushare.nvidia.driver import Driver, DriverError
 
 SIDE = 256
 _BYTES = SIDE * SIDE * 4
@@ -95,15 +95,12 @@ class Tally(Struct):
 
 class _Program:
     def __init__(self, ordinal: int, entry: bytes) -> None:
-        self.cuda = cuda = Cuda()
-        cuda.call("cuInit", 0)
-        context = cuda.handle("cuDevicePrimaryCtxRetain", cuda.number("cuDeviceGet", ordinal))
-        cuda.call("cuCtxSetCurrent", context)
+        self.cuda = cuda = Driver()
+        cuda.use_device(ordinal)
         self._function = cuda.handle("cuModuleGetFunction", cuda.handle("cuModuleLoadData", PTX), entry)
 
     def launch(self, blocks: int, *values: c_void_p | c_uint64 | c_uint32) -> None:
-        places = (c_void_p * len(values))(*map(ctypes.addressof, values))
-        self.cuda.call("cuLaunchKernel", self._function, blocks, 1, 1, SIDE, 1, 1, 0, None, places, None)
+        self.cuda.launch(self._function, blocks, SIDE, None, values)
 
     def matrix(self, numbers: bytes) -> c_void_p:
         address = self.cuda.handle("cuMemAlloc_v2", c_size_t(_BYTES))
@@ -115,7 +112,7 @@ def check_products(ordinal: int, seconds: float) -> Tally:
     tally = Tally()
     try:
         _multiply(_Program(ordinal, b"checked_product"), seconds, tally)
-    except CallFailed as failure:
+    except DriverError as failure:
         tally.error, tally.problem = failure.code, str(failure)
     return tally
 

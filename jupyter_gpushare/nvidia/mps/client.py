@@ -1,42 +1,53 @@
-"""The child process that tries being an MPS client, and prints what it got. It gives the GPU no work."""
+"""Tries being an MPS client, and returns what it got. It gives the GPU no work. For a bare child."""
 
 import contextlib
-import ctypes
-import json
 import os
 import socket
-import sys
+from typing import NamedTuple
 
-from jupyter_gpushare.nvidia import driver
-
-_MULTIPROCESSOR_COUNT = 16
+from jupyter_gpushare.nvidia.driver import MULTIPROCESSORS, SUCCESS, Driver, DriverError
 
 
-def main() -> None:
-    cuda, version = ctypes.CDLL(driver.LIBRARY), ctypes.c_int()
-    cuda.cuDriverGetVersion(ctypes.byref(version))
-    code, devices = cuda.cuInit(0), []
-    for ordinal, uuid in enumerate(driver.started_devices() or ()):
-        count, total, free = ctypes.c_int(), ctypes.c_size_t(), ctypes.c_size_t()
-        cuda.cuDeviceTotalMem_v2(ctypes.byref(total), ordinal)
-        if "--context" in sys.argv:
-            context = ctypes.c_void_p()
-            code = (
-                code
-                or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), ordinal)
-                or cuda.cuCtxSetCurrent(context)
-                or cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(ctypes.c_size_t()))
+class TrialDevice(NamedTuple):
+    uuid: str
+    multiprocessors: int
+    total: int
+    free: int
+    """0 unless a context was made."""
+
+
+class Trial(NamedTuple):
+    code: int
+    version: int
+    """The driver's CUDA version, as 13000."""
+    is_client: bool | None
+    devices: tuple[TrialDevice, ...]
+
+    @property
+    def uuids(self) -> list[str]:
+        return [device.uuid for device in self.devices]
+
+
+def connect(with_context: bool) -> Trial:
+    cuda, code, devices = Driver(), SUCCESS, []
+    version = cuda.number("cuDriverGetVersion")
+    try:
+        cuda.call("cuInit", 0)
+        for ordinal, device in enumerate(cuda.devices()):
+            free = 0
+            if with_context:
+                cuda.use_device(ordinal)
+                free = cuda.free_memory()
+            total = cuda.handle("cuDeviceTotalMem_v2", device).value or 0
+            devices.append(
+                TrialDevice(cuda.uuid(device), cuda.attribute(MULTIPROCESSORS, device), total, free)
             )
-        cuda.cuDeviceGetAttribute(ctypes.byref(count), _MULTIPROCESSOR_COUNT, ordinal)
-        devices.append(
-            {"uuid": uuid, "multiprocessors": count.value, "total": total.value, "free": free.value}
-        )
-    is_client = driver.is_mps_client()
+    except DriverError as error:
+        code = error.code
+    is_client = cuda.uses_mps(0)
     if is_client is None and _is_connected_to_a_daemon():
         is_client = True
-    json.dump(
-        {"code": code, "version": version.value, "is_client": is_client, "devices": devices}, sys.stdout
-    )
+    return Trial(code, version, is_client, tuple(devices))
 
 
 def _is_connected_to_a_daemon() -> bool:

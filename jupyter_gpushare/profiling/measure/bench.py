@@ -14,7 +14,8 @@ from jupyter_gpushare.binding.gpus.cards import read_cards
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.model.version import VERSION
-from jupyter_gpushare.nvidia.loads.readings import Gauges, wait_for_gpu
+from jupyter_gpushare.nvidia.driver import wait_for_gpu
+from jupyter_gpushare.nvidia.nvml import Gauges
 from jupyter_gpushare.profiling.analyse.estimates import FEWEST_RUNS, TOO_SHORT, compare, time_alone
 from jupyter_gpushare.profiling.measure.disturbances import Disturbances
 from jupyter_gpushare.profiling.measure.neighbours import Neighbour

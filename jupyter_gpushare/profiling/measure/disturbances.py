@@ -9,7 +9,7 @@ import psutil
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.model.status.snapshot import GpuProcess, KernelStatus, Status
 from jupyter_gpushare.model.values.text import user_name
-from jupyter_gpushare.nvidia.loads.readings import Gauges
+from jupyter_gpushare.nvidia.nvml import Gauges
 
 # The status rounds to milliseconds.
 HELD_SECONDS = 0.002

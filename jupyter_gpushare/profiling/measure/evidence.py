@@ -12,7 +12,8 @@ from msgspec.structs import astuple
 
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.status import read_status
-from jupyter_gpushare.nvidia.loads.readings import Activity, Gauges, wait_for_gpu
+from jupyter_gpushare.nvidia.driver import wait_for_gpu
+from jupyter_gpushare.nvidia.nvml import Activity, Gauges
 from jupyter_gpushare.profiling.measure.timing import REPORT_SECONDS
 from jupyter_gpushare.profiling.records import Evidence, Run
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from jupyter_gpushare.model.values.text import printable
-from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu
+from jupyter_gpushare.nvidia.driver import wait_for_gpu
 from jupyter_gpushare.profiling.measure.orders import Mark
 from jupyter_gpushare.profiling.records import Run
 

@@ -21,10 +21,9 @@ import msgspec
 from jupyter_gpushare.gate.loader import load_gate
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.nvidia import driver
-from jupyter_gpushare.nvidia.calls import CallFailed
+from jupyter_gpushare.nvidia.driver import DriverError, wait_for_gpu
 from jupyter_gpushare.nvidia.loads import stressors
 from jupyter_gpushare.nvidia.loads.card import Card
-from jupyter_gpushare.nvidia.loads.readings import wait_for_gpu
 from jupyter_gpushare.profiling.measure import orders
 from jupyter_gpushare.profiling.measure.timing import REPORT_SECONDS, describe, time_runs
 
@@ -48,7 +47,7 @@ class _Stressors:
         self.yardsticks: stressors.Yardsticks | None = None
         try:
             self.yardsticks = stressors.measure_yardsticks(self._card)
-        except CallFailed as failure:
+        except DriverError as failure:
             # The compute and launch stressors need no memory.
             if failure.code != _OUT_OF_MEMORY:
                 raise
@@ -112,7 +111,7 @@ class _Worker:
     def _outcome(self, order: orders.Order) -> orders.Reply:
         try:
             return self._obey(order)
-        except (CallFailed, _Unfit) as failure:
+        except (DriverError, _Unfit) as failure:
             reason = str(failure)
         except (Exception, SystemExit) as error:
             reason = f"it raised {describe(error)}"

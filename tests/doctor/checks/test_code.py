@@ -5,8 +5,8 @@ import pytest
 from jupyter_gpushare.doctor.binaries.contents import read_binary
 from jupyter_gpushare.doctor.checks.code import check_code
 from jupyter_gpushare.doctor.machine import Machine
-from jupyter_gpushare.nvidia.inventory import Inventory, ListedCard
-from jupyter_gpushare.nvidia.trial import Trial, VisibleDevice
+from jupyter_gpushare.nvidia.nvml import Inventory, ListedCard
+from jupyter_gpushare.nvidia.startup import Startup, VisibleDevice
 from tests.doctor.builds import SAMPLES, build, fatbin
 from tests.doctor.reports import doctor, doctor_in, expect, failures
 from tests.kernel.frontend import loaded_kernel
@@ -18,7 +18,7 @@ def judge(tmp_path):
         listed = tuple(ListedCard(index, f"GPU-{index}", "Card", card) for index, card in enumerate(cards))
         visible = tuple(VisibleDevice(card.uuid, card.name, card.capability, False) for card in listed)
         (tmp_path / name).write_bytes(code)
-        machine = Machine(Inventory(None, cards=listed), Trial(True, None, cuda, visible))
+        machine = Machine(Inventory(None, cards=listed), Startup(True, None, cuda, visible))
         return check_code(read_binary(tmp_path / name), machine)
 
     return judge

@@ -1,7 +1,7 @@
 import pytest
 
 from jupyter_gpushare import GpushareError
-from jupyter_gpushare.nvidia.loads.readings import Activity
+from jupyter_gpushare.nvidia.nvml import Activity
 from jupyter_gpushare.profiling.analyse.prediction import forecast, predict_pair
 from tests.profiling.recordings import recording
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from jupyter_gpushare.nvidia.loads.readings import Activity
+from jupyter_gpushare.nvidia.nvml import Activity
 from jupyter_gpushare.profiling.analyse.verdict import judge
 from jupyter_gpushare.profiling.records import Evidence
 from jupyter_gpushare.profiling.report.advice import advise
