@@ -9,7 +9,7 @@ pytest.register_assert_rewrite(
     "tests.binding.mps.scenes",
     "tests.gate.memory.worker",
     "tests.hub.host",
-    "tests.hub.hubbing",
+    "tests.hub.running_hub",
     "tests.hub.two_users",
 )
 

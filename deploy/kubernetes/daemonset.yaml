@@ -26,7 +26,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: jupyter-gpushare
-        # The chart's network policy lets such pods reach the Hub, which vouches for users' tokens.
+        # The chart's network policy lets such pods reach the Hub, which authenticates users' tokens.
         hub.jupyter.org/network-access-hub: "true"
     spec:
       # It follows kernels by their process IDs.

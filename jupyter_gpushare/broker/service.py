@@ -5,7 +5,7 @@ import sqlite3
 import time
 from collections import Counter
 
-from jupyter_gpushare.broker.access.privacy import Screens
+from jupyter_gpushare.broker.access.privacy import RedactedStatus
 from jupyter_gpushare.broker.access.site import Site
 from jupyter_gpushare.broker.kernels import actions
 from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
@@ -85,7 +85,9 @@ class Service:
             case wire.CachesDropped():
                 self._dispatcher.caches_dropped(connection)
             case wire.GetStatus():
-                connection.send(wire.StatusReply(Screens(self._status()).seen_by(self._reader(connection))))
+                connection.send(
+                    wire.StatusReply(RedactedStatus(self._status()).seen_by(self._reader(connection)))
+                )
             case wire.Watch():
                 self._viewers.add(connection)
             case wire.Act():
@@ -149,7 +151,7 @@ class Service:
         recovery = self._scheduler.opens_at - time.monotonic()
         if recovery > 0 and request.action in ("park", "deep park", "wake"):
             # Not all of the kernel's gates may have found this broker yet.
-            connection.put_off(request, recovery)
+            connection.defer(request, recovery)
             return
         member = self.registry.known(request.kernel)
         is_own = member.identity.name == connection.identity.name

@@ -8,15 +8,15 @@ from msgspec import Struct
 
 from jupyter_gpushare.model.values.text import printable
 
-Verdict = Literal["ok", "note", "unknown", "warning", "failed"]
+Severity = Literal["ok", "note", "unknown", "warning", "failed"]
 """Mildest first. `unknown` means that the check could not be made."""
-VERDICTS: tuple[Verdict, ...] = ("ok", "note", "unknown", "warning", "failed")
+SEVERITIES: tuple[Severity, ...] = ("ok", "note", "unknown", "warning", "failed")
 _INDENT = " " * 9
 
 
 class Finding(Struct):
     subject: str
-    verdict: Verdict
+    verdict: Severity
     evidence: str
     cure: str | None = None
 
@@ -43,7 +43,7 @@ class Report(Struct):
 
     def __str__(self) -> str:
         counts = Counter(finding.verdict for finding in self.findings)
-        totals = ", ".join(f"{verdict}: {counts[verdict]}" for verdict in VERDICTS[::-1] if counts[verdict])
+        totals = ", ".join(f"{verdict}: {counts[verdict]}" for verdict in SEVERITIES[::-1] if counts[verdict])
         return "\n".join([*map(str, self.findings), "", f"In all, {totals}."])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -51,7 +51,7 @@ class Report(Struct):
 
 
 def severity(finding: Finding) -> int:
-    return VERDICTS.index(finding.verdict)
+    return SEVERITIES.index(finding.verdict)
 
 
 def dotted(version: tuple[int, ...] | None) -> str:

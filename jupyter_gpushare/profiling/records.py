@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
+from jupyter_gpushare.nvidia.loads.stressors import PeakRates
 from jupyter_gpushare.nvidia.nvml import Activity
 
 Sharing = Literal["time-slicing", "mps"]
@@ -49,7 +49,7 @@ class Series(Struct, frozen=True):
     problem: str | None = None
 
 
-class Evidence(Struct, frozen=True):
+class Observation(Struct, frozen=True):
     """What one run does when it is alone, on average."""
 
     seconds: float
@@ -68,8 +68,8 @@ class Evidence(Struct, frozen=True):
 class Recording(Struct, frozen=True):
     machine: dict[str, str | None]
     series: Series
-    evidence: Evidence
-    yardsticks: Yardsticks | None = None
+    evidence: Observation
+    yardsticks: PeakRates | None = None
     notes: tuple[str, ...] = ()
 
 

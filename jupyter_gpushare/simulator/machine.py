@@ -9,7 +9,7 @@ from pathlib import Path
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.simulator.mps import administration
-from jupyter_gpushare.simulator.mps.places import CONTROL_PROGRAM, ROOT_VARIABLE, register_folder
+from jupyter_gpushare.simulator.mps.paths import CONTROL_PROGRAM, ROOT_VARIABLE, register_folder
 from jupyter_gpushare.simulator.mps.wire import Stage
 from jupyter_gpushare.simulator.releases import cuda_version_of
 from jupyter_gpushare.simulator.state_file import (

@@ -80,7 +80,7 @@ class Rig:
             Site("system", GpuShare(administrators=["@staff"])),
             defaultdict(RateLimit),
         )
-        monkeypatch.setattr(self.site, "identify", _vouch)
+        monkeypatch.setattr(self.site, "identify", _authenticate)
         monkeypatch.setattr(registry, "Pages", lambda *_: self._gates[-1])
         monkeypatch.setattr(service.Sampler, "_run", lambda _: None)
         self.store = self.call(Store, folder / "store.sqlite")
@@ -129,5 +129,5 @@ class Rig:
         assert not self.errors
 
 
-async def _vouch(_, token):
-    return Identity(token, is_vouched_for=True)
+async def _authenticate(_, token):
+    return Identity(token, is_hub_authenticated=True)

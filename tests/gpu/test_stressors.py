@@ -14,22 +14,22 @@ import contextlib, json, os, time, msgspec
 from jupyter_gpushare.nvidia.loads import stressors
 from jupyter_gpushare.nvidia.loads.card import Card
 from jupyter_gpushare.nvidia.nvml import Gauges
-from jupyter_gpushare.profiling.measure import orders
+from jupyter_gpushare.profiling.measure import messages
 from jupyter_gpushare.profiling.choices import STRESSORS
-from jupyter_gpushare.profiling.measure.remote import Remote
+from jupyter_gpushare.profiling.measure.worker_handle import WorkerHandle
 from jupyter_gpushare.profiling.measure.timing import rate
 
 card = Card()
 gauges = Gauges(card.cuda.uuid(0))
-with contextlib.closing(Remote(None, os.environ)) as worker:
-    found = {"best": msgspec.to_builtins(worker.ready().yardsticks)}
+with contextlib.closing(WorkerHandle(None, os.environ)) as worker:
+    found = {"best": msgspec.to_builtins(worker.ready().peak_rates)}
     for name in STRESSORS:
         load = stressors.make_load(card, name)
-        worker.ask(orders.Loop(name, 0.8), orders.Looping)
+        worker.ask(messages.Loop(name, 0.8), messages.Looping)
         gauges.activity()
         time.sleep(0.3)
         activity = msgspec.to_builtins(gauges.activity())
-        marks = worker.ask(orders.Stop(), orders.Stopped).marks
+        marks = worker.ask(messages.Stop(), messages.Stopped).marks
         found[name] = {"launch_seconds": load.seconds, "rate": rate(marks, 0, time.monotonic()), **activity}
 found["best"]["multiprocessors"] = card.cuda.number("cuDeviceGetAttribute", 16, 0)
 found["best"]["hertz"] = 1000 * card.cuda.number("cuDeviceGetAttribute", 13, 0)

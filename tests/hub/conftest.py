@@ -3,7 +3,7 @@ from contextlib import closing
 import pytest
 
 from tests.hub.host import Host
-from tests.hub.hubbing import Hub
+from tests.hub.running_hub import Hub
 from tests.site import eventually
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.cli.commands import failure, output
 from tests.hub.host import HOLD
-from tests.hub.hubbing import POLICY, using_the_gpu
+from tests.hub.running_hub import POLICY, using_the_gpu
 from tests.site import START_CUDA, eventually
 
 # With `--dist loadgroup`, one worker starts the one Hub.

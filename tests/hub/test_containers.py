@@ -10,7 +10,7 @@ import pytest
 from jupyter_gpushare.simulator.machine import BEYOND_EVERY_PID
 from jupyter_gpushare.simulator.state_file import STATE_VARIABLE, StateFile
 from tests.cli.commands import failure
-from tests.hub.hubbing import GUESTS, User, using_the_gpu
+from tests.hub.running_hub import GUESTS, User, using_the_gpu
 from tests.site import eventually
 
 # With `--dist loadgroup`, one worker starts the one Hub.
@@ -60,7 +60,7 @@ def test_kernels_with_one_uid_in_separate_pid_namespaces_are_told_apart(hub, gue
     act = f"from jupyter_gpushare.client.actions import act\nact({heavy.row['id']!r}, 'park')"
     assert "is not yours" in light.refusal(act)
     assert "guest2.ipynb" not in light.user.ask("GET", "gpushare/api/status").text
-    assert "has not vouched for you" in failure(hub.host.command(hub.guest_account, "run", "--", "true"))
+    assert "has not authenticated you" in failure(hub.host.command(hub.guest_account, "run", "--", "true"))
 
     # The Hub's group `visitors` may have one kernel on the GPUs. One that leaves them alone does not count.
     second = heavy.user.kernel("second.ipynb")

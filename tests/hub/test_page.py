@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from jupyter_gpushare.model.host import frontend
 from tests.hub.host import HOLD
-from tests.hub.hubbing import User, using_the_gpu
+from tests.hub.running_hub import User, using_the_gpu
 from tests.lab.browsing import chromium, find_chromium, new_context
 from tests.site import START_CUDA, eventually
 

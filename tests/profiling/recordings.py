@@ -1,9 +1,9 @@
 """Made-up measurements, of the size that a large card gives."""
 
-from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
-from jupyter_gpushare.profiling.records import Block, Evidence, Participant, Recording, Run, Series
+from jupyter_gpushare.nvidia.loads.stressors import PeakRates
+from jupyter_gpushare.profiling.records import Block, Observation, Participant, Recording, Run, Series
 
-YARDSTICKS = Yardsticks(4e-6, 50e9, 15e9, 1400e9)
+PEAK_RATES = PeakRates(4e-6, 50e9, 15e9, 1400e9)
 
 
 def block(neighbour, *seconds, kept=None, disturbance=None, began=100.0):
@@ -25,4 +25,4 @@ def recording(beside, name="cell", sharing="time-slicing", gpu="Card", seconds=0
     for neighbour, (slowdown, kept) in beside.items():
         blocks.append(block(neighbour, *[seconds * slowdown] * 6, kept=kept, began=blocks[-1].runs[-1].ended))
     measured = series(*blocks, name=name, sharing=sharing)
-    return Recording({"gpu": gpu, "driver": None}, measured, Evidence(seconds, **evidence), YARDSTICKS)
+    return Recording({"gpu": gpu, "driver": None}, measured, Observation(seconds, **evidence), PEAK_RATES)

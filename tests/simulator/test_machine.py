@@ -6,7 +6,7 @@ import pytest
 
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.simulator.machine import STATE_VARIABLE, SimulatedMachine
-from jupyter_gpushare.simulator.mps.places import ROOT_VARIABLE
+from jupyter_gpushare.simulator.mps.paths import ROOT_VARIABLE
 from tests.simulator.processes import Processes
 
 

@@ -59,7 +59,7 @@ class Hub:
             raise HubUnreachable(str(error) or type(error).__name__) from None
 
     def _check_listener(self, connection: socket.socket) -> None:
-        """While the Hub is down, anyone on this machine could take its port, and vouch for themselves."""
+        """While the Hub is down, anyone on this machine could take its port, and pass for any user."""
         host, port, *_ = connection.getpeername()
         if host != connection.getsockname()[0] and not ipaddress.ip_address(host).is_loopback:
             return

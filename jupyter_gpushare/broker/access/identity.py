@@ -30,7 +30,7 @@ LOOKUP_THREADS = 4
 class Identity:
     name: str
     groups: frozenset[str] = frozenset()
-    is_vouched_for: bool = False
+    is_hub_authenticated: bool = False
     is_the_hubs_service: bool = False
 
 
@@ -46,21 +46,23 @@ class Identities:
     ) -> Identity:
         unix = await self._look_up(uid, self._unix_threads, lambda: _unix_user(uid))
         assert unix is not None
-        vouched = None
+        authenticated = None
         if token and hub:
             key = hub.url, hashlib.sha256(token.encode()).digest()
             try:
-                vouched = await self._look_up(key, self._hub_threads, lambda: _vouched_for(hub, token))
+                authenticated = await self._look_up(key, self._hub_threads, lambda: _authenticate(hub, token))
             except HubUnreachable as error:
                 raise UsageError(f"The broker cannot ask the Hub who you are ({error}). Try again.") from None
         if not is_shared(uid, unix.name):
-            return replace(vouched, groups=vouched.groups | unix.groups) if vouched else unix
-        if vouched is None:
+            return (
+                replace(authenticated, groups=authenticated.groups | unix.groups) if authenticated else unix
+            )
+        if authenticated is None:
             raise UsageError(
-                f"Many people share the Unix user {unix.name} here, and the Hub has not vouched for you.\n"
+                f"Many people share the Unix user {unix.name} here, and the Hub has not authenticated you.\n"
                 "Start from a running JupyterHub server, which sets JUPYTERHUB_API_TOKEN."
             )
-        return vouched
+        return authenticated
 
     async def _look_up(
         self, key: Hashable, threads: ThreadPoolExecutor, ask: Callable[[], Identity | None]
@@ -91,10 +93,10 @@ def _unix_user(uid: int) -> Identity:
     return Identity(user_name(uid), frozenset(groups))
 
 
-def _vouched_for(hub: Hub, token: str) -> Identity | None:
+def _authenticate(hub: Hub, token: str) -> Identity | None:
     if (owner := hub.owner_of(token)) is None:
         return None
     name = printable(owner.name)
     if owner.kind == "service":
         return Identity(f"service:{name}", frozenset(), True, name == ADMINISTRATORS_SERVICE)
-    return Identity(name, frozenset(owner.groups), is_vouched_for=True)
+    return Identity(name, frozenset(owner.groups), is_hub_authenticated=True)

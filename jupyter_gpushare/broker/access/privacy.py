@@ -7,7 +7,7 @@ from jupyter_gpushare.model.status.snapshot import GpuProcess, KernelStatus, Sta
 ANOTHERS_REASON = "waiting for its turn"
 
 
-class Screens:
+class RedactedStatus:
     """One status as each user may see it. What is hidden is worked out once."""
 
     def __init__(self, status: Status) -> None:

@@ -42,7 +42,7 @@ class Site:
         # A Hub may let its users choose their names.
         if not identity.name.startswith("@"):
             named.add(identity.name)
-        runs_the_machine = uid in (0, os.geteuid()) and not identity.is_vouched_for
+        runs_the_machine = uid in (0, os.geteuid()) and not identity.is_hub_authenticated
         return (
             runs_the_machine
             or identity.is_the_hubs_service

@@ -194,5 +194,5 @@ def _is_anothers(member: Member, connection: Connection) -> bool:
     """A child may have lost the Hub's token, so names count only where the Hub has given both."""
     own, theirs = connection.identity, member.identity
     return member.uid != connection.uid or (
-        own.is_vouched_for and theirs.is_vouched_for and own.name != theirs.name
+        own.is_hub_authenticated and theirs.is_hub_authenticated and own.name != theirs.name
     )

@@ -5,7 +5,7 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 
-from jupyter_gpushare.broker.access.privacy import Screens
+from jupyter_gpushare.broker.access.privacy import RedactedStatus
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.model.protocol.messages import Update, encode
 from jupyter_gpushare.model.status.snapshot import KernelState, Status
@@ -74,12 +74,12 @@ class Viewers:
         self._seen.clear()
 
     def _send(self, viewers: list[Connection], status: Status) -> None:
-        screens = Screens(status)
+        redacted = RedactedStatus(status)
         lines: dict[tuple[float, str | None], bytes] = {}
         for viewer in viewers:
             since, reader = key = self._sent_until[viewer], self._reader(viewer)
             if key not in lines:
                 moments = tuple(moment for moment in self._moments if moment.time > since)
-                lines[key] = encode(Update(screens.seen_by(reader), moments))
+                lines[key] = encode(Update(redacted.seen_by(reader), moments))
             viewer.send_line(lines[key])
             self._sent_until[viewer] = self._moments[-1].time if self._moments else 0

@@ -120,7 +120,7 @@ class Connection(asyncio.Protocol):
             self._silence.cancel()
             self._silence = self._loop.call_later(CLOSING_SECONDS, self._transport.abort)
 
-    def put_off(self, request: Request, seconds: float) -> None:
+    def defer(self, request: Request, seconds: float) -> None:
         """The handler is given it again then, and nothing from this client before."""
         self._lines.appendleft(encode(request))
         self._not_before = time.monotonic() + seconds

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from jupyter_gpushare.doctor.binaries.contents import Binary
 from jupyter_gpushare.doctor.binaries.targets import OLDEST_CAPABILITY, OLDEST_DRIVER, Version, digits
 from jupyter_gpushare.doctor.machine import Machine
-from jupyter_gpushare.doctor.report import Finding, Verdict, dotted, severity
+from jupyter_gpushare.doctor.report import Finding, Severity, dotted, severity
 
 # NVIDIA's other libraries keep code in private forms, or serve some cards only and are loaded on all.
 _JUDGED_NVIDIA = re.compile(r"lib(cublas|curand|cusolver|cusparse|cudnn_ops|cudnn_ops_infer|nccl)[.-]")
@@ -69,7 +69,7 @@ def cards_by_capability(machine: Machine) -> dict[Version, str]:
 
 def _fit(
     binary: Binary, card: Version, cards: str, driver: Version | None
-) -> tuple[Verdict, str, str | None]:
+) -> tuple[Severity, str, str | None]:
     number = digits(card)
     rebuild = (
         f"Install a build with sm_{number}, or rebuild it with nvcc -arch=sm_{number}, "

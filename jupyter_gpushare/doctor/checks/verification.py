@@ -11,7 +11,7 @@ from jupyter_gpushare.doctor.tasks import Children
 from jupyter_gpushare.nvidia import child_main
 from jupyter_gpushare.nvidia.child import Child, NoAnswer
 from jupyter_gpushare.nvidia.driver import DriverError
-from jupyter_gpushare.nvidia.loads.products import Tally, check_products, contend
+from jupyter_gpushare.nvidia.loads.products import ProductCounts, check_products, contend
 
 RUN_SECONDS = 1
 LIMIT_SECONDS = 30
@@ -20,7 +20,7 @@ _READY = b"ready\n"
 # Out of memory, device busy, and MPS's refusals: the card was not to be had, which says nothing about it.
 _NO_ROOM = (2, 46, 805, 807, 808, 809)
 
-Outcome = Tally | NoAnswer
+Outcome = ProductCounts | NoAnswer
 
 
 def verify_gpus(machine: Machine) -> list[Finding]:
@@ -34,7 +34,7 @@ def verify_gpus(machine: Machine) -> list[Finding]:
         contended = _run_products([ordinal for ordinal in ordinals if ordinal not in absent]) | absent
         for ordinal, rival in enumerate(rivals):
             outcome = contended[ordinal]
-            if isinstance(outcome, Tally) and not outcome.wrong and rival.process.poll() is not None:
+            if isinstance(outcome, ProductCounts) and not outcome.wrong and rival.process.poll() is not None:
                 contended[ordinal] = NoAnswer("the rival did not last")
     return [
         _judge(machine.label(device.uuid), f"{device.name} ({device.uuid})", alone[n], contended[n])
@@ -81,14 +81,14 @@ def _await_start(rival: Child[None]) -> NoAnswer | None:
 def _judge(label: str, card: str, alone: Outcome, contended: Outcome) -> Finding:
     subject = f"products on {label}"
     evidence = f"{card}. Alone: {_words(alone)}. Beside a rival process: {_words(contended)}."
-    tallies = [outcome for outcome in (alone, contended) if isinstance(outcome, Tally)]
-    if any(tally.wrong or tally.error not in (None, *_NO_ROOM) for tally in tallies):
+    results = [outcome for outcome in (alone, contended) if isinstance(outcome, ProductCounts)]
+    if any(counts.wrong or counts.error not in (None, *_NO_ROOM) for counts in results):
         cure = (
             "Do not trust this card's results: choose another with --gpu. The cause is not shown. Give this "
             "report to an administrator, who can look for Xid and ECC errors and run `dcgmi diag`."
         )
         return Finding(subject, "failed", evidence, cure)
-    if len(tallies) < 2 or any(tally.problem for tally in tallies):
+    if len(results) < 2 or any(counts.problem for counts in results):
         return Finding(subject, "unknown", evidence, "Try again when the card can take two more processes.")
     return Finding(subject, "ok", evidence)
 

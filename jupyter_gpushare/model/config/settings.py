@@ -88,7 +88,7 @@ class GpuShare(Configurable):
         Unicode(), help="The users, and @groups, who may see everything and act on any kernel."
     ).tag(config=True)
     hub_api_url = Unicode(
-        help="The API of the JupyterHub that vouches for tokens. The default is $JUPYTERHUB_API_URL."
+        help="The API of the JupyterHub that authenticates tokens. The default is $JUPYTERHUB_API_URL."
     ).tag(config=True)
     shared_users = List(
         Unicode(),

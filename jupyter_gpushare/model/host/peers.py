@@ -1,4 +1,4 @@
-"""Who is on the other end of a Unix socket, as Linux vouches for it."""
+"""Who is on the other end of a Unix socket, as Linux reports it."""
 
 import socket
 import struct

@@ -85,7 +85,7 @@ next:
 """
 
 
-class Tally(Struct):
+class ProductCounts(Struct):
     products: int = 0
     wrong: int = 0
     example: str | None = None
@@ -108,13 +108,13 @@ class _Program:
         return address
 
 
-def check_products(ordinal: int, seconds: float) -> Tally:
-    tally = Tally()
+def check_products(ordinal: int, seconds: float) -> ProductCounts:
+    counts = ProductCounts()
     try:
-        _multiply(_Program(ordinal, b"checked_product"), seconds, tally)
+        _multiply(_Program(ordinal, b"checked_product"), seconds, counts)
     except DriverError as failure:
-        tally.error, tally.problem = failure.code, str(failure)
-    return tally
+        counts.error, counts.problem = failure.code, str(failure)
+    return counts
 
 
 def contend(ordinal: int, announce: Callable[[], None]) -> None:
@@ -136,22 +136,22 @@ def exact_product(a: bytes, b: bytes) -> bytes:
     return array("f", whole.tolist()).tobytes()
 
 
-def _multiply(program: _Program, seconds: float, tally: Tally) -> None:
+def _multiply(program: _Program, seconds: float, counts: ProductCounts) -> None:
     draw = random.Random(0).randbytes
     inputs = [(draw(SIDE * SIDE), draw(SIDE * SIDE)) for _ in range(_INPUT_PAIRS)]
     cases = [(program.matrix(a), program.matrix(b), exact_product(a, b)) for a, b in inputs]
     result, copy = program.matrix(bytes(SIDE * SIDE)), ctypes.create_string_buffer(_BYTES)
     end = time.monotonic() + seconds
-    while tally.products < _FEWEST_PRODUCTS or time.monotonic() < end:
-        a, b, expected = cases[tally.products % _INPUT_PAIRS]
+    while counts.products < _FEWEST_PRODUCTS or time.monotonic() < end:
+        a, b, expected = cases[counts.products % _INPUT_PAIRS]
         # So that an element which is never written cannot pass.
         program.cuda.call("cuMemsetD32_v2", result, c_uint32(_NOT_A_NUMBER), c_size_t(SIDE * SIDE))
         program.launch(SIDE, a, b, result, c_uint32(SIDE))
         program.cuda.call("cuMemcpyDtoH_v2", copy, result, c_size_t(_BYTES))
-        tally.products += 1
+        counts.products += 1
         if copy.raw != expected:
-            tally.wrong += 1
-            tally.example = tally.example or _first_difference(copy.raw, expected)
+            counts.wrong += 1
+            counts.example = counts.example or _first_difference(copy.raw, expected)
 
 
 def _first_difference(found: bytes, expected: bytes) -> str:

@@ -46,7 +46,7 @@ class Load:
     streams: int = 1
 
 
-class Yardsticks(Struct, frozen=True):
+class PeakRates(Struct, frozen=True):
     """What this machine does at best."""
 
     launch_seconds: float
@@ -82,7 +82,7 @@ def batches(card: Card, load: Load) -> Iterator[float]:
             yield count * load.amount
 
 
-def measure_yardsticks(card: Card) -> Yardsticks:
+def measure_peak_rates(card: Card) -> PeakRates:
     pinned, device = card.copy_buffers
     pageable = ctypes.create_string_buffer(b"\1" * LARGEST_COPY)
     half = card.sweep_bytes // 2
@@ -91,7 +91,7 @@ def measure_yardsticks(card: Card) -> Yardsticks:
         return LARGEST_COPY / card.host_seconds(lambda: card.copy(_TO_DEVICE, device, source, LARGEST_COPY))
 
     within = card.gpu_seconds(lambda: card.copy("cuMemcpyDtoDAsync_v2", card.sweep + half, card.sweep, half))
-    return Yardsticks(
+    return PeakRates(
         _launch(card).seconds, to_device(pinned), to_device(ctypes.addressof(pageable)), half / within
     )
 

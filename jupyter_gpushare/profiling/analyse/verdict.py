@@ -10,8 +10,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
-from jupyter_gpushare.profiling.records import Evidence, Sharing
+from jupyter_gpushare.nvidia.loads.stressors import PeakRates
+from jupyter_gpushare.profiling.records import Observation, Sharing
 from jupyter_gpushare.profiling.units import format_rate, format_seconds
 
 Bound = Literal["compute", "bandwidth", "launch", "transfer", "unknown"]
@@ -19,7 +19,7 @@ Bound = Literal["compute", "bandwidth", "launch", "transfer", "unknown"]
 MOST_OF_THE_TIME = 0.5
 # The gate counts a fill as a copy, which takes twice as long.
 MOSTLY_DEVICE_COPIES = 0.75
-# The yardstick's source fits in the CPU's cache, and a large array is read more slowly.
+# The measured copy's source fits in the CPU's cache, and a large array is read more slowly.
 MOSTLY_PAGEABLE_COPIES = 0.3
 BUSY_PERCENT, IDLE_PERCENT = 60, 35
 MEMORY_BOUND_PERCENT, MEMORY_LIGHT_PERCENT = 65, 45
@@ -43,60 +43,62 @@ class Verdict(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class _Case:
-    evidence: Evidence
-    yardsticks: Yardsticks | None
+    observation: Observation
+    peak_rates: PeakRates | None
     sharing: Sharing
     slowdowns: Mapping[str, float]
 
 
 def judge(
-    evidence: Evidence, yardsticks: Yardsticks | None, sharing: Sharing, slowdowns: Mapping[str, float]
+    observation: Observation, peak_rates: PeakRates | None, sharing: Sharing, slowdowns: Mapping[str, float]
 ) -> Verdict:
     """`slowdowns` are the undisturbed ones, by the stressor's name."""
-    if evidence.disturbance:
-        return Verdict("unknown", f"the card's readings were disturbed, as {evidence.disturbance}")
-    case = _Case(evidence, yardsticks, sharing, slowdowns)
+    if observation.disturbance:
+        return Verdict("unknown", f"the card's readings were disturbed, as {observation.disturbance}")
+    case = _Case(observation, peak_rates, sharing, slowdowns)
     return next((verdict for rule in _RULES if (verdict := rule(case))), None) or _undecided(case)
 
 
-def memory_percent(evidence: Evidence) -> float | None:
+def memory_percent(observation: Observation) -> float | None:
     """How busy the card's memory was. Some cards report 0 whatever happens, so 0 needs a witness."""
-    activity = evidence.activity
+    activity = observation.activity
     if activity.dram_activity is not None:
         return activity.dram_activity
-    return activity.memory_utilization if activity.memory_utilization or evidence.memory_gauge_moves else None
+    return (
+        activity.memory_utilization if activity.memory_utilization or observation.memory_gauge_moves else None
+    )
 
 
 def _host_copies(case: _Case) -> Verdict | None:
-    evidence, activity = case.evidence, case.evidence.activity
-    rate = max((evidence.host_copy_bytes or 0) / evidence.seconds, activity.pcie_bytes_per_second or 0)
-    if case.yardsticks is None:
+    observation, activity = case.observation, case.observation.activity
+    rate = max((observation.host_copy_bytes or 0) / observation.seconds, activity.pcie_bytes_per_second or 0)
+    if case.peak_rates is None:
         return None
-    if_pinned = rate / case.yardsticks.pinned_bytes_per_second
-    if_pageable = rate / case.yardsticks.pageable_bytes_per_second
+    if_pinned = rate / case.peak_rates.pinned_bytes_per_second
+    if_pageable = rate / case.peak_rates.pageable_bytes_per_second
     moved = f"it moves {format_rate(rate, 'B')} between host and GPU"
     if if_pinned >= max(MOST_OF_THE_TIME, min((activity.sm_activity or 0) / 100, MOSTLY_DEVICE_COPIES)):
-        best = format_rate(case.yardsticks.pinned_bytes_per_second, "B")
+        best = format_rate(case.peak_rates.pinned_bytes_per_second, "B")
         return Verdict("transfer", f"{moved}, and the bus carries {best}")
     if if_pageable < MOSTLY_PAGEABLE_COPIES or (activity.sm_activity or 0) >= IDLE_PERCENT:
         return None
     is_unharmed = case.sharing == "time-slicing" and case.slowdowns.get("compute", UNHARMED) < UNHARMED
     is_idle = activity.utilization is not None and activity.utilization < IDLE_PERCENT
     if activity.sm_activity is not None or is_idle or is_unharmed:
-        best = format_rate(case.yardsticks.pageable_bytes_per_second, "B")
+        best = format_rate(case.peak_rates.pageable_bytes_per_second, "B")
         return Verdict("transfer", f"{moved}, pageable memory allows {best}, and the SMs have little to do")
     return Verdict("unknown", f"{moved}, which may be most of its time if that memory is not pinned")
 
 
 def _host_work(case: _Case) -> Verdict | None:
-    gpu_seconds = case.evidence.gpu_seconds
-    if gpu_seconds is None or (share := gpu_seconds / case.evidence.seconds) >= MOST_OF_THE_TIME:
+    gpu_seconds = case.observation.gpu_seconds
+    if gpu_seconds is None or (share := gpu_seconds / case.observation.seconds) >= MOST_OF_THE_TIME:
         return None
     return Verdict("unknown", f"it has GPU work for at most {share:.0%} of its time; the rest is CPU or I/O")
 
 
 def _saturated_unit(case: _Case) -> Verdict | None:
-    memory, tensor = memory_percent(case.evidence), case.evidence.activity.tensor_activity or 0
+    memory, tensor = memory_percent(case.observation), case.observation.activity.tensor_activity or 0
     if tensor >= max(TENSOR_BOUND_PERCENT, memory or 0):
         return Verdict("compute", f"the tensor cores were busy {tensor:.0f}% of the time")
     if memory is not None and memory >= MEMORY_BOUND_PERCENT:
@@ -105,20 +107,22 @@ def _saturated_unit(case: _Case) -> Verdict | None:
 
 
 def _device_copies(case: _Case) -> Verdict | None:
-    rate = (case.evidence.device_copy_bytes or 0) / case.evidence.seconds
-    if case.yardsticks is None or rate < MOSTLY_DEVICE_COPIES * case.yardsticks.device_bytes_per_second:
+    rate = (case.observation.device_copy_bytes or 0) / case.observation.seconds
+    if case.peak_rates is None or rate < MOSTLY_DEVICE_COPIES * case.peak_rates.device_bytes_per_second:
         return None
-    best = format_rate(case.yardsticks.device_bytes_per_second, "B")
+    best = format_rate(case.peak_rates.device_bytes_per_second, "B")
     return Verdict("bandwidth", f"it copies {format_rate(rate, 'B')} on the GPU, whose memory allows {best}")
 
 
 def _launches(case: _Case) -> Verdict | None:
-    evidence, activity = case.evidence, case.evidence.activity
-    waits = round(evidence.waits or 0)
-    if not evidence.launches or evidence.launches + waits < FEWEST_CALLS:
+    observation, activity = case.observation, case.observation.activity
+    waits = round(observation.waits or 0)
+    if not observation.launches or observation.launches + waits < FEWEST_CALLS:
         return None
-    gap = evidence.seconds / (evidence.launches + waits)
-    calls = f"{evidence.launches:,.0f} launches" + (f" and {waits:,} waits for the GPU" if waits > 1 else "")
+    gap = observation.seconds / (observation.launches + waits)
+    calls = f"{observation.launches:,.0f} launches" + (
+        f" and {waits:,} waits for the GPU" if waits > 1 else ""
+    )
     pace = f"it makes {calls}, one every {format_seconds(gap)}"
     if gap <= SLOWEST_LAUNCH_SECONDS:
         if activity.utilization is not None and activity.utilization < BUSY_PERCENT:
@@ -129,13 +133,13 @@ def _launches(case: _Case) -> Verdict | None:
             return Verdict(
                 "launch", f"{pace}, and the SMs idle {100 - activity.sm_activity:.0f}% of the time"
             )
-    bare = case.yardsticks.launch_seconds if case.yardsticks else 0
+    bare = case.peak_rates.launch_seconds if case.peak_rates else 0
     is_tiny = gap <= max(TINY_LAUNCH_SECONDS, BARE_LAUNCHES * bare)
     return Verdict("launch", pace) if is_tiny and (activity.sm_activity or 0) < BUSY_PERCENT else None
 
 
 def _busy_card(case: _Case) -> Verdict | None:
-    activity, memory = case.evidence.activity, memory_percent(case.evidence)
+    activity, memory = case.observation.activity, memory_percent(case.observation)
     busy = activity.utilization if activity.sm_activity is None else activity.sm_activity
     if busy is None or busy < BUSY_PERCENT or memory is None or _may_be_copying(case):
         return None
@@ -148,9 +152,9 @@ def _busy_card(case: _Case) -> Verdict | None:
 
 def _may_be_copying(case: _Case) -> bool:
     """Utilisation can count copies as work, and then nothing tells them from arithmetic."""
-    evidence, activity = case.evidence, case.evidence.activity
-    is_counted = evidence.host_copy_bytes is not None or activity.pcie_bytes_per_second is not None
-    return activity.sm_activity is None and not (is_counted and case.yardsticks)
+    observation, activity = case.observation, case.observation.activity
+    is_counted = observation.host_copy_bytes is not None or activity.pcie_bytes_per_second is not None
+    return activity.sm_activity is None and not (is_counted and case.peak_rates)
 
 
 def _contrast_under_mps(case: _Case) -> Verdict | None:
@@ -164,7 +168,7 @@ def _contrast_under_mps(case: _Case) -> Verdict | None:
 
 
 def _undecided(case: _Case) -> Verdict:
-    activity, memory = case.evidence.activity, memory_percent(case.evidence)
+    activity, memory = case.observation.activity, memory_percent(case.observation)
     if activity.utilization is None and activity.sm_activity is None:
         reason = "this card does not report how busy it is"
     elif activity.utilization is not None and activity.utilization < BUSY_PERCENT:

@@ -13,8 +13,6 @@ from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia import driver
 from jupyter_gpushare.profiling import choices
 from jupyter_gpushare.profiling.analyse.estimates import FEWEST_RUNS, SHORTEST_RUN_SECONDS
-from jupyter_gpushare.profiling.measure.bench import ROUNDS, Bench, Progress, open_bench
-from jupyter_gpushare.profiling.measure.evidence import gather, stale_part, totals
 from jupyter_gpushare.profiling.measure.neighbours import (
     Choice,
     KernelNeighbour,
@@ -22,9 +20,11 @@ from jupyter_gpushare.profiling.measure.neighbours import (
     WorkerNeighbour,
     choose,
 )
-from jupyter_gpushare.profiling.measure.remote import Remote, Unmeasurable
+from jupyter_gpushare.profiling.measure.observation import gather, stale_part, totals
+from jupyter_gpushare.profiling.measure.profiler import ROUNDS, Profiler, Progress, open_profiler
 from jupyter_gpushare.profiling.measure.timing import describe, time_runs
-from jupyter_gpushare.profiling.records import Evidence, Recording, Run, Series, Sharing
+from jupyter_gpushare.profiling.measure.worker_handle import Unmeasurable, WorkerHandle
+from jupyter_gpushare.profiling.records import Observation, Recording, Run, Series, Sharing
 from jupyter_gpushare.profiling.report.result import Profile
 from jupyter_gpushare.profiling.units import format_seconds
 
@@ -54,9 +54,9 @@ class Experiment:
         self._runs = 0
 
     def run(self, progress: Progress) -> Profile:
-        with open_bench(progress) as bench:
+        with open_profiler(progress) as profiler:
             is_client = driver.is_mps_client()
-            uses_mps = bench.session.info.mps_pipe is not None if is_client is None else is_client
+            uses_mps = profiler.session.info.mps_pipe is not None if is_client is None else is_client
             sharing: Sharing = "mps" if uses_mps else "time-slicing"
             chosen = self._chosen
             if chosen is None:
@@ -66,42 +66,42 @@ class Experiment:
                 f"The cell will run many times, at least {fewest}, and so will its side effects. "
                 "Only its first output is shown. Interrupt to stop."
             )
-            evidence = self._watch(bench, uses_mps)
+            observation = self._watch(profiler, uses_mps)
 
             progress.show("starting the neighbours")
-            stressors, yardsticks = bench.worker(None), None
+            stressors, peak_rates = profiler.worker(None), None
             # Each of its stressors will say why.
             with contextlib.suppress(Unmeasurable):
-                yardsticks = stressors.ready().yardsticks
-            neighbours = [_neighbour(choice, bench, stressors) for choice in chosen]
+                peak_rates = stressors.ready().peak_rates
+            neighbours = [_neighbour(choice, profiler, stressors) for choice in chosen]
             series = Series(self._name, sharing, tuple(choice.participant for choice in chosen))
-            series = bench.measure(series, self._time_quietly, neighbours, self._each)
-            evidence = replace(evidence, memory_gauge_moves=bench.memory_gauge_moves)
-            return Profile(Recording(bench.machine(), series, evidence, yardsticks, bench.notes()))
+            series = profiler.measure(series, self._time_quietly, neighbours, self._each)
+            observation = replace(observation, memory_gauge_moves=profiler.memory_gauge_moves)
+            return Profile(Recording(profiler.machine(), series, observation, peak_rates, profiler.notes()))
 
-    def _watch(self, bench: Bench, uses_mps: bool) -> Evidence:
-        bench.progress.show("warming up")
+    def _watch(self, profiler: Profiler, uses_mps: bool) -> Observation:
+        profiler.progress.show("warming up")
         before = totals().get("launches")
         time_runs(self._run_once, 0, 1)
         has_launched = before is None or totals().get("launches") != before
         if not has_launched or (before is None and driver.started_devices() is None):
             raise NothingMeasured(NO_GPU_WORK.format(""))
 
-        bench.progress.show("reading the GPU's gauges")
-        bench.lookout.begin()
+        profiler.progress.show("reading the GPU's gauges")
+        profiler.disturbances.begin()
         began = time.monotonic()
-        evidence = gather(lambda: self._time_quietly(WATCH_SHARE * self._each, 1), bench.gauges)
-        disturbance = bench.lookout.end(uses_mps, stale_seconds=stale_part(time.monotonic() - began))
-        if evidence.launches == 0:
+        observation = gather(lambda: self._time_quietly(WATCH_SHARE * self._each, 1), profiler.gauges)
+        disturbance = profiler.disturbances.end(uses_mps, stale_seconds=stale_part(time.monotonic() - began))
+        if observation.launches == 0:
             raise NothingMeasured(NO_GPU_WORK.format(" after its first run"))
-        if evidence.launches is None and evidence.activity.utilization == 0:
+        if observation.launches is None and observation.activity.utilization == 0:
             raise NothingMeasured(NO_GPU_WORK.format(" that NVML can see"))
-        if evidence.seconds < SHORTEST_RUN_SECONDS:
+        if observation.seconds < SHORTEST_RUN_SECONDS:
             raise NothingMeasured(
-                f"The cell is too short to measure: it takes {format_seconds(evidence.seconds)}.\n"
+                f"The cell is too short to measure: it takes {format_seconds(observation.seconds)}.\n"
                 "Put it in a loop, so that it takes 1 ms or more."
             )
-        return replace(evidence, disturbance=disturbance)
+        return replace(observation, disturbance=disturbance)
 
     def _time_quietly(self, seconds: float, fewest: int) -> list[Run]:
         with self._muted():
@@ -119,14 +119,14 @@ class Experiment:
         raise NothingMeasured(f"The cell raised {fault} in run {self._runs}, so there is no profile.\n{cure}")
 
 
-def _neighbour(choice: Choice, bench: Bench, stressors: Remote) -> Neighbour:
+def _neighbour(choice: Choice, profiler: Profiler, stressors: WorkerHandle) -> Neighbour:
     name = choice.participant.name
     if choice.kernel:
-        return KernelNeighbour(name, choice.kernel, bench.session, bench.card.index)
+        return KernelNeighbour(name, choice.kernel, profiler.session, profiler.card.index)
     if choice.code is None:
         return WorkerNeighbour(name, stressors)
-    remote = bench.worker(choice.code)
+    worker = profiler.worker(choice.code)
     # Its set-up must be over before anything is timed. A failure is told again when it is started.
     with contextlib.suppress(Unmeasurable):
-        remote.ready()
-    return WorkerNeighbour(name, remote)
+        worker.ready()
+    return WorkerNeighbour(name, worker)

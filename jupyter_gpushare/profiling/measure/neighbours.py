@@ -12,8 +12,8 @@ from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.status.snapshot import KernelStatus
 from jupyter_gpushare.model.values.text import printable, user_name
 from jupyter_gpushare.profiling.choices import STRESSORS
-from jupyter_gpushare.profiling.measure import orders
-from jupyter_gpushare.profiling.measure.remote import Remote, Unmeasurable
+from jupyter_gpushare.profiling.measure import messages
+from jupyter_gpushare.profiling.measure.worker_handle import Unmeasurable, WorkerHandle
 from jupyter_gpushare.profiling.records import Participant
 
 # For a released kernel to fill the driver's queue, from when on its launches keep pace with the GPU.
@@ -38,21 +38,21 @@ class Neighbour(Protocol):
     def start(self, lead: float) -> str:
         """Return the unit of its work, once it has run by itself for `lead` seconds."""
 
-    def stop(self) -> list[orders.Mark]:
+    def stop(self) -> list[messages.Mark]:
         """Return once it has left the GPU."""
 
 
 class WorkerNeighbour:
     companions: tuple[str, ...] = ()
 
-    def __init__(self, name: str, remote: Remote) -> None:
-        self.name, self._remote = name, remote
+    def __init__(self, name: str, worker: WorkerHandle) -> None:
+        self.name, self._worker = name, worker
 
     def start(self, lead: float) -> str:
-        return self._remote.ask(orders.Loop(self.name, lead), orders.Looping).unit
+        return self._worker.ask(messages.Loop(self.name, lead), messages.Looping).unit
 
-    def stop(self) -> list[orders.Mark]:
-        return self._remote.ask(orders.Stop(), orders.Stopped).marks
+    def stop(self) -> list[messages.Mark]:
+        return self._worker.ask(messages.Stop(), messages.Stopped).marks
 
 
 class KernelNeighbour:
@@ -61,7 +61,7 @@ class KernelNeighbour:
     def __init__(self, name: str, kernel: str, session: Session, gpu: int) -> None:
         self.name, self._kernel, self._session, self._gpu = name, kernel, session, gpu
         self.companions: tuple[str, ...] = (kernel,)
-        self._marks: list[orders.Mark] = []
+        self._marks: list[messages.Mark] = []
 
     def start(self, lead: float) -> str:
         if self._gpu not in self._row().gpus:
@@ -80,7 +80,7 @@ class KernelNeighbour:
         self._session.set_companions(())
         raise Unmeasurable("it is giving the GPU no work; start its cell first")
 
-    def stop(self) -> list[orders.Mark]:
+    def stop(self) -> list[messages.Mark]:
         try:
             self._marks.append(self._mark())
         finally:
@@ -93,7 +93,7 @@ class KernelNeighbour:
                 break
         return self._marks
 
-    def _mark(self) -> orders.Mark:
+    def _mark(self) -> messages.Mark:
         launches = self._row().launches or 0
         return time.monotonic(), launches
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.driver import wait_for_gpu
-from jupyter_gpushare.profiling.measure.orders import Mark
+from jupyter_gpushare.profiling.measure.messages import Mark
 from jupyter_gpushare.profiling.records import Run
 
 REPORT_SECONDS = 0.05

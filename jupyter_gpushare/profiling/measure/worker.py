@@ -24,7 +24,7 @@ from jupyter_gpushare.nvidia import driver
 from jupyter_gpushare.nvidia.driver import DriverError, wait_for_gpu
 from jupyter_gpushare.nvidia.loads import stressors
 from jupyter_gpushare.nvidia.loads.card import Card
-from jupyter_gpushare.profiling.measure import orders
+from jupyter_gpushare.profiling.measure import messages
 from jupyter_gpushare.profiling.measure.timing import REPORT_SECONDS, describe, time_runs
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -44,9 +44,9 @@ class _Stressors:
     def __init__(self) -> None:
         self._card = Card()
         self._loads: dict[str, stressors.Load] = {}
-        self.yardsticks: stressors.Yardsticks | None = None
+        self.peak_rates: stressors.PeakRates | None = None
         try:
-            self.yardsticks = stressors.measure_yardsticks(self._card)
+            self.peak_rates = stressors.measure_peak_rates(self._card)
         except DriverError as failure:
             # The compute and launch stressors need no memory.
             if failure.code != _OUT_OF_MEMORY:
@@ -59,7 +59,7 @@ class _Stressors:
 
 
 class _Cell:
-    yardsticks = None
+    peak_rates = None
 
     def __init__(self, code: str) -> None:
         *setup, last = ast.parse(code).body
@@ -89,7 +89,7 @@ class _Cell:
 class _Worker:
     def __init__(self, connection: Connection, kernel: int) -> None:
         self._connection, self._kernel = connection, kernel
-        self._orders: queue.SimpleQueue[orders.Order | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[messages.Request | None] = queue.SimpleQueue()
         self._work: _Stressors | _Cell | None = None
         self._is_leaving = False
 
@@ -98,56 +98,56 @@ class _Worker:
             for ending in ENDINGS:
                 signal.signal(ending, self._leave)
             threading.Thread(target=self._listen, daemon=True).start()
-            while order := self._orders.get():
-                # A loop's last reply answers the order to stop it, be that its marks or its failure.
-                if not isinstance(order, orders.Stop):
-                    self._reply(self._outcome(order))
+            while request := self._requests.get():
+                # A loop's last reply answers the request to stop it, be that its marks or its failure.
+                if not isinstance(request, messages.Stop):
+                    self._reply(self._outcome(request))
             self._is_leaving = True
         except (KeyboardInterrupt, OSError):
             self._is_leaving = True
         wait_for_gpu()
         signal.alarm(EXIT_SECONDS)  # In case a cell's threads would keep the process alive.
 
-    def _outcome(self, order: orders.Order) -> orders.Reply:
+    def _outcome(self, request: messages.Request) -> messages.Reply:
         try:
-            return self._obey(order)
+            return self._handle(request)
         except (DriverError, _Unfit) as failure:
             reason = str(failure)
         except (Exception, SystemExit) as error:
             reason = f"it raised {describe(error)}"
         wait_for_gpu()
-        return orders.Failed(reason)
+        return messages.Failed(reason)
 
-    def _obey(self, order: orders.Order) -> orders.Reply:
-        if isinstance(order, orders.Prepare):
-            sys.path[:] = order.import_path
-            self._work = _Stressors() if order.code is None else _Cell(order.code)
-            return orders.Ready(driver.is_mps_client(), self._work.yardsticks)
-        if isinstance(order, orders.Loop):
-            return self._loop(order)
-        assert isinstance(order, orders.Time)
+    def _handle(self, request: messages.Request) -> messages.Reply:
+        if isinstance(request, messages.Prepare):
+            sys.path[:] = request.import_path
+            self._work = _Stressors() if request.code is None else _Cell(request.code)
+            return messages.Ready(driver.is_mps_client(), self._work.peak_rates)
+        if isinstance(request, messages.Loop):
+            return self._loop(request)
+        assert isinstance(request, messages.Time)
         assert isinstance(self._work, _Cell)
-        return orders.Timed(time_runs(self._work.step, order.seconds, order.fewest))
+        return messages.Timed(time_runs(self._work.step, request.seconds, request.fewest))
 
-    def _loop(self, order: orders.Loop) -> orders.Reply:
+    def _loop(self, request: messages.Loop) -> messages.Reply:
         assert self._work is not None
-        batches, unit = self._work.batches(order.name)
-        marks: list[orders.Mark] = []
+        batches, unit = self._work.batches(request.name)
+        marks: list[messages.Mark] = []
         done, has_led = 0.0, False
         for amount in batches:
             done += amount
             marks.append((time.monotonic(), done))
-            if not has_led and marks[-1][0] - marks[0][0] >= order.lead:
+            if not has_led and marks[-1][0] - marks[0][0] >= request.lead:
                 has_led = True
-                self._reply(orders.Looping(unit))
+                self._reply(messages.Looping(unit))
             if self._is_leaving:
                 raise KeyboardInterrupt  # The cell swallowed the first.
-            if not self._orders.empty():
+            if not self._requests.empty():
                 break
         wait_for_gpu()
-        return orders.Stopped(marks)
+        return messages.Stopped(marks)
 
-    def _reply(self, reply: orders.Reply) -> None:
+    def _reply(self, reply: messages.Reply) -> None:
         if self._is_leaving:
             raise KeyboardInterrupt
         self._connection.send_bytes(msgspec.json.encode(reply))
@@ -157,8 +157,10 @@ class _Worker:
         with contextlib.suppress(EOFError, OSError):
             while os.getppid() == self._kernel:
                 if self._connection.poll(POLL_SECONDS):
-                    self._orders.put(msgspec.json.decode(self._connection.recv_bytes(), type=orders.Order))
-        self._orders.put(None)  # For a cell that has turned the signal off.
+                    self._requests.put(
+                        msgspec.json.decode(self._connection.recv_bytes(), type=messages.Request)
+                    )
+        self._requests.put(None)  # For a cell that has turned the signal off.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def _leave(self, *_: object) -> None:

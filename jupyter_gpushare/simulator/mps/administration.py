@@ -14,7 +14,7 @@ import psutil
 
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.simulator.mps import wire
-from jupyter_gpushare.simulator.mps.places import CONTROL_PROGRAM, PID_FILE, PIPE_VARIABLE, register_folder
+from jupyter_gpushare.simulator.mps.paths import CONTROL_PROGRAM, PID_FILE, PIPE_VARIABLE, register_folder
 
 _PATIENCE_SECONDS = 30
 _POLL_SECONDS = 0.005

@@ -3,7 +3,7 @@
 import sys
 
 from jupyter_gpushare.simulator.mps import wire
-from jupyter_gpushare.simulator.mps.places import CONTROL_PROGRAM, pipe_folder
+from jupyter_gpushare.simulator.mps.paths import CONTROL_PROGRAM, pipe_folder
 
 
 def main(arguments: list[str]) -> int:

@@ -7,10 +7,10 @@ import socket
 import traceback
 from pathlib import Path
 
-from jupyter_gpushare.simulator.mps import places, wire
+from jupyter_gpushare.simulator.mps import paths, wire
 from jupyter_gpushare.simulator.mps.daemon import Daemon
-from jupyter_gpushare.simulator.mps.disguise import pose_as
 from jupyter_gpushare.simulator.mps.log import Log
+from jupyter_gpushare.simulator.mps.process_title import set_process_title
 from jupyter_gpushare.simulator.state_file import STATE_VARIABLE, StateFile
 
 _FOR_EVERYONE = 0o666
@@ -30,8 +30,8 @@ def launch_daemon(detached: bool) -> int:
 
 def _run_daemon(announcement: int | None) -> int:
     """A detached daemon writes to `announcement` once it listens."""
-    pose_as(places.CONTROL_PROGRAM, "-f" if announcement is None else "-d")
-    pipe, log = places.pipe_folder(), Log(places.log_folder())
+    set_process_title(paths.CONTROL_PROGRAM, "-f" if announcement is None else "-d")
+    pipe, log = paths.pipe_folder(), Log(paths.log_folder())
     try:
         listeners = _occupy(pipe)
         _register()
@@ -53,7 +53,7 @@ def _run_daemon(announcement: int | None) -> int:
         log.write(traceback.format_exc())
         return 1
     with contextlib.suppress(OSError):
-        (pipe / places.PID_FILE).unlink()
+        (pipe / paths.PID_FILE).unlink()
         (pipe / "log").unlink()
     return 0
 
@@ -69,7 +69,7 @@ def _occupy(pipe: Path) -> list[socket.socket]:
     os.mkfifo(pipe / "log")
     # The longer name first, so that a path that is too long leaves no socket.
     listeners = [_listen(pipe / "control_privileged", 0o755), _listen(pipe / "control", _FOR_EVERYONE)]
-    pid_file = pipe / places.PID_FILE
+    pid_file = pipe / paths.PID_FILE
     pid_file.write_text(f"{os.getpid()}\n")
     pid_file.chmod(_FOR_EVERYONE)
     return listeners
@@ -85,7 +85,7 @@ def _listen(path: Path, mode: int) -> socket.socket:
 
 
 def _register() -> None:
-    folder = places.register_folder(places.machine_folder())
+    folder = paths.register_folder(paths.machine_folder())
     folder.mkdir(exist_ok=True)
     _lock_for_life(folder / str(os.getpid()))
 

@@ -7,8 +7,8 @@ import socket
 from typing import NoReturn
 
 from jupyter_gpushare.simulator.mps import wire
-from jupyter_gpushare.simulator.mps.disguise import pose_as
-from jupyter_gpushare.simulator.mps.places import SERVER_PROGRAM
+from jupyter_gpushare.simulator.mps.paths import SERVER_PROGRAM
+from jupyter_gpushare.simulator.mps.process_title import set_process_title
 from jupyter_gpushare.simulator.state_file import BUILT_LIBRARIES, MAX_GPUS
 
 
@@ -42,7 +42,7 @@ def _serve(lifeline: socket.socket) -> NoReturn:
         inherited = max(map(int, os.listdir("/proc/self/fd")))
         os.closerange(3, lifeline.fileno())
         os.closerange(lifeline.fileno() + 1, inherited + 1)
-        pose_as(SERVER_PROGRAM)
+        set_process_title(SERVER_PROGRAM)
         held = GpuList()
         if ctypes.CDLL(str(BUILT_LIBRARIES / "cuda.so")).simulatorServeMps(ctypes.byref(held)) == 0:
             lifeline.send(bytes(held.gpus[: held.count]))

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from jupyter_gpushare.broker.access.privacy import Screens
+from jupyter_gpushare.broker.access.privacy import RedactedStatus
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.client.discovery import find_broker, stop_broker
 from jupyter_gpushare.model.config.policy import Terms, parse_policy
@@ -159,9 +159,9 @@ def test_others_see_usage_but_no_notebook_or_command():
     )
     gpu = snapshot.GpuStatus(0, "A", "card", outsiders=(snapshot.GpuProcess(2, "one", "thesis", 9),))
     status = snapshot.Status((gpu,), (row,), (snapshot.QueueEntry("k", 1, "behind thesis.ipynb", "low", 0),))
-    screens = Screens(status)
-    assert screens.seen_by("one") == screens.seen_by(None) == status
-    assert "thesis" not in repr(seen := screens.seen_by("two"))
+    redacted = RedactedStatus(status)
+    assert redacted.seen_by("one") == redacted.seen_by(None) == status
+    assert "thesis" not in repr(seen := redacted.seen_by("two"))
     assert (seen.kernels[0].user, seen.kernels[0].utilization, seen.gpus[0].outsiders[0].memory_used) == (
         "one",
         7,

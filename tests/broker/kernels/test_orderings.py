@@ -34,8 +34,8 @@ def test_a_park_just_after_a_restart_waits_for_the_kernels_gates(rig):
     rig.session()
     rig.scheduler.handle(Recovering(time.monotonic() + 60), time.monotonic())
     with pytest.MonkeyPatch.context() as patch:
-        put_off = connection.Connection.put_off
-        patch.setattr(connection.Connection, "put_off", lambda self, request, _: put_off(self, request, 0.01))
+        defer = connection.Connection.defer
+        patch.setattr(connection.Connection, "defer", lambda self, request, _: defer(self, request, 0.01))
         caller = rig.client().send(wire.Act(KERNEL.id, "park"))
         rig.gate().hold(1 << 30)
         rig.scheduler.handle(Recovering(0), time.monotonic())

@@ -4,17 +4,17 @@ import pytest
 
 from jupyter_gpushare.nvidia.nvml import Activity
 from jupyter_gpushare.profiling.analyse.verdict import judge
-from jupyter_gpushare.profiling.records import Evidence
+from jupyter_gpushare.profiling.records import Observation
 from jupyter_gpushare.profiling.report.advice import advise
-from tests.profiling.recordings import YARDSTICKS
+from tests.profiling.recordings import PEAK_RATES
 
 EVENLY = dict.fromkeys(["compute", "bandwidth", "launch", "transfer"], 2.1)
 
 
-def verdict(gauges, slowdowns=EVENLY, sharing="time-slicing", yardsticks=YARDSTICKS, **counts):
+def verdict(gauges, slowdowns=EVENLY, sharing="time-slicing", peak_rates=PEAK_RATES, **counts):
     """The gauges are utilisation, memory, and then GPM's SM, tensor and DRAM activity, and the bus."""
     counts = {"launches": 600, "gpu_seconds": 1, "host_copy_bytes": 0, "device_copy_bytes": 0} | counts
-    return judge(Evidence(1, activity=Activity(*gauges), **counts), yardsticks, sharing, slowdowns)
+    return judge(Observation(1, activity=Activity(*gauges), **counts), peak_rates, sharing, slowdowns)
 
 
 @pytest.mark.parametrize("has_gpm", [True, False])
@@ -69,7 +69,7 @@ def test_other_evidence_stands_in_for_a_missing_gauge(bound, gauges, others):
         ("only 3% of the SMs", (100, 1, 3, 0, 1), {}),
         ("not pinned", (90, 1), {"host_copy_bytes": 7e9}),
         ("could not be measured", (100, 2), {"host_copy_bytes": None}),
-        ("could not be measured", (100, 2), {"yardsticks": None}),
+        ("could not be measured", (100, 2), {"peak_rates": None}),
         ("process 7 used", (100, 25, 97, 94, 23), {"disturbance": "process 7 used the GPU"}),
     ],
 )

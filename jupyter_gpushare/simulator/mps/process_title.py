@@ -7,7 +7,7 @@ from pathlib import Path
 _ARGUMENTS_START_AND_END = slice(45, 47)
 
 
-def pose_as(program: str, *arguments: str) -> None:
+def set_process_title(program: str, *arguments: str) -> None:
     Path("/proc/self/comm").write_text(program)
     fields = Path("/proc/self/stat").read_text().rpartition(")")[2].split()
     start, end = map(int, fields[_ARGUMENTS_START_AND_END] or (0, 0))

@@ -19,26 +19,26 @@ from jupyter_gpushare.model.host.programs import python_command
 from jupyter_gpushare.model.values.text import printable
 from jupyter_gpushare.nvidia.mps.control import PIPE, Control
 from jupyter_gpushare.nvidia.mps.pipes import contact, default_pipe
-from jupyter_gpushare.profiling.measure import orders
+from jupyter_gpushare.profiling.measure import messages
 
 POLL_SECONDS = 0.1
 LEAVE_SECONDS = 5
-_LAST_WORDS_BYTES = 200
+_LAST_LINE_BYTES = 200
 
-Expected = TypeVar("Expected", bound=orders.Reply)
+Expected = TypeVar("Expected", bound=messages.Reply)
 
 
 class Unmeasurable(Exception):
     """One participant cannot be measured. The text is a phrase that says why."""
 
 
-class Remote:
+class WorkerHandle:
     """It prepares itself from the moment that it is made."""
 
     def __init__(self, code: str | None, environment: Mapping[str, str]) -> None:
         self._pipe = Path(environment.get(PIPE) or default_pipe())
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        self._ready: orders.Ready | orders.Failed | None = None
+        self._ready: messages.Ready | messages.Failed | None = None
         ours, theirs = socket.socketpair()
         self._connection = Connection(ours.detach())
         with theirs:
@@ -54,21 +54,21 @@ class Remote:
                 # Jupyter ends a kernel by killing its process group, which would leave no time to drain.
                 start_new_session=True,
             )
-        self._send(orders.Prepare(code, tuple(map(str, sys.path))))
+        self._send(messages.Prepare(code, tuple(map(str, sys.path))))
 
-    def ready(self) -> orders.Ready:
+    def ready(self) -> messages.Ready:
         if self._ready is None:
             try:
-                self._ready = self._receive(orders.Ready)
+                self._ready = self._receive(messages.Ready)
             except Unmeasurable as failure:
-                self._ready = orders.Failed(str(failure))
-        if isinstance(self._ready, orders.Failed):
+                self._ready = messages.Failed(str(failure))
+        if isinstance(self._ready, messages.Failed):
             raise Unmeasurable(self._ready.reason)
         return self._ready
 
-    def ask(self, order: orders.Order, expected: type[Expected]) -> Expected:
+    def ask(self, request: messages.Request, expected: type[Expected]) -> Expected:
         self.ready()
-        self._send(order)
+        self._send(request)
         return self._receive(expected)
 
     def close(self) -> None:
@@ -88,27 +88,27 @@ class Remote:
         except MpsError:
             return False
 
-    def _send(self, order: orders.Order) -> None:
+    def _send(self, request: messages.Request) -> None:
         # The reply says how it died.
         with contextlib.suppress(OSError):
-            self._connection.send_bytes(msgspec.json.encode(order))
+            self._connection.send_bytes(msgspec.json.encode(request))
 
     def _receive(self, expected: type[Expected]) -> Expected:
         try:
             while not self._connection.poll(POLL_SECONDS):
                 if self._process.poll() is not None:
                     raise EOFError
-            reply = msgspec.json.decode(self._connection.recv_bytes(), type=orders.Reply)
+            reply = msgspec.json.decode(self._connection.recv_bytes(), type=messages.Reply)
         except (EOFError, OSError):
-            raise Unmeasurable(self._fate()) from None
-        if isinstance(reply, orders.Failed):
+            raise Unmeasurable(self._how_it_ended()) from None
+        if isinstance(reply, messages.Failed):
             raise Unmeasurable(reply.reason)
         assert isinstance(reply, expected)
         return reply
 
-    def _fate(self) -> str:
+    def _how_it_ended(self) -> str:
         status = self._process.wait()
-        self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES, 0))
+        self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - _LAST_LINE_BYTES, 0))
         last = self._errors.read().decode(errors="replace").strip().rpartition("\n")[2]
         how = f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
         return f"its process {how}" + (f" ({printable(last)})" if last else "")

@@ -1,8 +1,8 @@
-"""What a kernel and its workers say to each other. Each order has one reply."""
+"""What a kernel and its workers say to each other. Each request has one reply."""
 
 from msgspec import Struct
 
-from jupyter_gpushare.nvidia.loads.stressors import Yardsticks
+from jupyter_gpushare.nvidia.loads.stressors import PeakRates
 from jupyter_gpushare.profiling.records import Run
 
 Mark = tuple[float, float]
@@ -16,7 +16,7 @@ class Prepare(Struct, frozen=True, tag=True):
 
 
 class Loop(Struct, frozen=True, tag=True):
-    """Answered once the work has run for `lead` seconds. It goes on until the next order."""
+    """Answered once the work has run for `lead` seconds. It goes on until the next request."""
 
     name: str
     lead: float
@@ -33,7 +33,7 @@ class Time(Struct, frozen=True, tag=True):
 
 class Ready(Struct, frozen=True, tag=True):
     uses_mps: bool | None
-    yardsticks: Yardsticks | None
+    peak_rates: PeakRates | None
 
 
 class Looping(Struct, frozen=True, tag=True):
@@ -52,5 +52,5 @@ class Failed(Struct, frozen=True, tag=True):
     reason: str
 
 
-Order = Prepare | Loop | Stop | Time
+Request = Prepare | Loop | Stop | Time
 Reply = Ready | Looping | Stopped | Timed | Failed

@@ -15,14 +15,14 @@ from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.nvidia.driver import wait_for_gpu
 from jupyter_gpushare.nvidia.nvml import Activity, Gauges
 from jupyter_gpushare.profiling.measure.timing import REPORT_SECONDS
-from jupyter_gpushare.profiling.records import Evidence, Run
+from jupyter_gpushare.profiling.records import Observation, Run
 
 PERIOD_SECONDS = 0.15
 # NVML averages over up to a second, so the first readings still describe what came before.
 STALE_SECONDS = 0.75
 
 
-def gather(run: Callable[[], list[Run]], gauges: Gauges) -> Evidence:
+def gather(run: Callable[[], list[Run]], gauges: Gauges) -> Observation:
     readings: list[tuple[float, Activity]] = []
     finished = threading.Event()
 
@@ -46,7 +46,7 @@ def gather(run: Callable[[], list[Run]], gauges: Gauges) -> Evidence:
     if per_run and idle:
         # Each run ends with a wait of our own.
         per_run["waits"] = max(per_run["waits"] - (before["waits"] - idle["waits"]), 0)
-    return Evidence(
+    return Observation(
         statistics.fmean(run.seconds for run in runs),
         per_run.get("launches"),
         per_run.get("gpu_seconds"),

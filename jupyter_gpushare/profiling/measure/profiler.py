@@ -19,8 +19,8 @@ from jupyter_gpushare.nvidia.nvml import Gauges
 from jupyter_gpushare.profiling.analyse.estimates import FEWEST_RUNS, TOO_SHORT, compare, time_alone
 from jupyter_gpushare.profiling.measure.disturbances import Disturbances
 from jupyter_gpushare.profiling.measure.neighbours import Neighbour
-from jupyter_gpushare.profiling.measure.remote import Remote, Unmeasurable
 from jupyter_gpushare.profiling.measure.timing import rate
+from jupyter_gpushare.profiling.measure.worker_handle import Unmeasurable, WorkerHandle
 from jupyter_gpushare.profiling.records import Block, Run, Series
 
 ROUNDS, MOST_ROUNDS = 2, 4
@@ -42,7 +42,7 @@ class Interrupted(KeyboardInterrupt):
         return [f"gpushare: {self}"]
 
 
-class Bench:
+class Profiler:
     def __init__(self, cleanup: contextlib.ExitStack, progress: Progress) -> None:
         assert this_process.session is not None
         self.session, self.progress, self._cleanup = this_process.session, progress, cleanup
@@ -54,12 +54,12 @@ class Bench:
             raise SetupError(f"Profiling needs NVML to list this GPU. {' '.join(reading.problems)}".strip())
         self.card = card
         self.gauges = cleanup.enter_context(contextlib.closing(Gauges(uuid)))
-        self.lookout = Disturbances(self.session.info.id, card.index, self.gauges)
+        self.disturbances = Disturbances(self.session.info.id, card.index, self.gauges)
         self.memory_gauge_moves: bool | None = None
         self._began = datetime.now(timezone.utc).isoformat(timespec="seconds")
 
-    def worker(self, code: str | None, environment: Mapping[str, str] = os.environ) -> Remote:
-        return self._cleanup.enter_context(contextlib.closing(Remote(code, environment)))
+    def worker(self, code: str | None, environment: Mapping[str, str] = os.environ) -> WorkerHandle:
+        return self._cleanup.enter_context(contextlib.closing(WorkerHandle(code, environment)))
 
     def machine(self) -> dict[str, str | None]:
         imported = {name: sys.modules[name] for name in FRAMEWORKS if name in sys.modules}
@@ -78,7 +78,7 @@ class Bench:
         several = (
             [f"Only GPU {self.card.index} was loaded and watched."] if self.session.info.gpus[1:] else []
         )
-        return (*several, *self.lookout.notes)
+        return (*several, *self.disturbances.notes)
 
     def measure(self, series: Series, timer: Timer, neighbours: Sequence[Neighbour], each: float) -> Series:
         """Alone and beside each in turn, and then again, so that a drift in speed falls on all alike.
@@ -94,16 +94,16 @@ class Bench:
                     break
             stage = f"round {number} of {ROUNDS}" if number <= ROUNDS else "a further round"
             self.progress.show(f"{stage}: {series.name} alone")
-            self.lookout.begin()
+            self.disturbances.begin()
             runs = tuple(timer(seconds, FEWEST_RUNS))
-            block = Block(None, runs, disturbance=self.lookout.end(series.sharing == "mps"))
+            block = Block(None, runs, disturbance=self.disturbances.end(series.sharing == "mps"))
             series = replace(series, blocks=(*series.blocks, block))
             if time_alone(series)[1] == TOO_SHORT:
                 break
             for neighbour in neighbours:
                 if any(each.name == neighbour.name and each.problem for each in series.neighbours):
                     continue
-                if user := self.lookout.other_user:
+                if user := self.disturbances.other_user:
                     problem = f"not run, as it would slow a process of {user} that gpushare does not schedule"
                     series = _amended(series, neighbour.name, problem=problem)
                 else:
@@ -112,7 +112,7 @@ class Bench:
         return series
 
     def _beside(self, series: Series, timer: Timer, neighbour: Neighbour, seconds: float) -> Series:
-        self.lookout.begin()
+        self.disturbances.begin()
         try:
             unit = neighbour.start(LEAD_SHARE * seconds)
         except Unmeasurable as failure:
@@ -131,19 +131,19 @@ class Bench:
         except Unmeasurable as failure:
             return _amended(series, neighbour.name, problem=str(failure))
         before, during = rate(marks, 0, runs[0].began), rate(marks, runs[0].began, runs[-1].ended)
-        disturbance = self.lookout.end(series.sharing == "mps", neighbour.companions)
+        disturbance = self.disturbances.end(series.sharing == "mps", neighbour.companions)
         block = Block(neighbour.name, runs, before, during, disturbance)
         return _amended(replace(series, blocks=(*series.blocks, block)), neighbour.name, unit=unit)
 
 
 @contextlib.contextmanager
-def open_bench(progress: Progress) -> Iterator[Bench]:
+def open_profiler(progress: Progress) -> Iterator[Profiler]:
     """Every worker has gone when the block is left."""
     try:
         with contextlib.ExitStack() as cleanup:
-            bench = Bench(cleanup, progress)
+            profiler = Profiler(cleanup, progress)
             wait_for_gpu()  # For what earlier cells left running.
-            yield bench
+            yield profiler
     except KeyboardInterrupt:
         raise Interrupted("Profiling was interrupted, and its neighbours have been stopped.") from None
 
