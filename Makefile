@@ -20,14 +20,17 @@ demo: $(VENV)/native.stamp
 demo-lab: $(VENV)/native.stamp $(VENV)/lab.stamp frontend
 	PATH="$(abspath $(BIN)):$$PATH" jupyter gpushare demo --lab
 
+# Most tests wait on other processes, so there is one more worker than cores. A Hub's tests share one.
+WORKERS = --numprocesses $$(($$(nproc) + 1)) --maxprocesses 16 --dist loadgroup
 # The tests start thousands of interpreters, which may be forbidden to cache what they compile.
 test: lint frontend
 	$(BIN)/python -m compileall -q jupyter_gpushare benchmarks tests
-	PATH="$(TEST_PATH)" pytest $(PYTEST_ARGS)
+	PATH="$(TEST_PATH)" pytest $(WORKERS) $(PYTEST_ARGS)
 
 SANITIZER ?= address
 # Left out are those that measure RAM, or start a shell, which the thread sanitizer's runtime crashes.
-SANITIZED_TESTS := tests/gate --ignore-glob '*/memory/test_[!p]*' --ignore-glob '*/test_peers.py' -k 'not (comes_back_whole or cgroup or next_broker)'
+GATE_TESTS := $(filter-out tests/gate/memory/%,$(shell find tests/gate -name 'test_*.py'))
+SANITIZED_TESTS := $(GATE_TESTS) tests/gate/memory/test_parking.py -k 'not (comes_back_whole or cgroup or next_broker)'
 sanitize: $(VENV)/test.stamp $(VENV)/native.stamp
 	PATH="$(TEST_PATH)" tests/gate/sanitize.sh $(SANITIZER) $(SANITIZED_TESTS) $(PYTEST_ARGS)
 

@@ -23,12 +23,12 @@ ALLOWED = {
 # A package's folders and files, lowest first. A part may import only from the rows above its own.
 PARTS = {
     "model": ["errors version containers", "values host", "config status", "protocol"],
-    "nvidia": ["driver nvml", "calls probe inventory mps", "checkpoint trial loads"],
+    "nvidia": ["driver nvml child child_main", "startup checkpoint loads mps", "probe"],
     "broker": ["access", "transport storage", "kernels", "status", "service mps_cleanup", "daemon"],
     "binding": ["gpus environment frameworks slot", "mps parking status", "attach", "process"],
     "doctor": [
-        "answering binaries options report symptoms tasks",
-        "children installed",
+        "binaries options report symptoms tasks",
+        "installed",
         "machine",
         "checks",
         "examine notes",

@@ -6,6 +6,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from jupyter_gpushare.broker.storage import tables
@@ -151,13 +152,32 @@ def test_usage_is_summed_by_the_local_calendar(database, monkeypatch):
 
 
 def test_a_store_of_format_1_opens_whole():
+    """The JSON is what the release that wrote the store read from it."""
+    dump = Path(__file__).with_name("store_format_1.sql")
+    expected = json.loads(dump.with_suffix(".json").read_text())
+    assert all(expected.values())
     with closing(sqlite3.connect(":memory:")) as database:
-        database.executescript((Path(__file__).parent / "store_format_1.sql").read_text())
+        database.executescript(dump.read_text())
         tables.prepare(database)
-        [cell] = tables.history(database, "student1", 20, None, None)
-        assert (cell.notebook, cell.peak_memory, cell.slowed_seconds) == ("train.ipynb", 8388608, 0.5)
-        assert [row.gpu_seconds for row in tables.usage(database, None, 0, 1e11, "all")] == [12.5]
-        assert ([each.action for each in tables.actions(database, 5)], tables.draining(database)) == (
-            ["drain"],
-            ["GPU-0"],
-        )
+        found = {
+            "cells": tables.latest_cells(database, 99),
+            "usage": tables.usage(database, None, 0, 1e11, "all"),
+            "actions": tables.actions(database, 99),
+            "draining": tables.draining(database),
+        }
+        trained = tables.history(database, "root", 99, None, "train.ipynb")
+    assert_has(json.loads(msgspec.json.encode(found)), expected)
+    assert trained == tuple(cell for _, cell in found["cells"] if cell.notebook == "train.ipynb")
+    assert (trained[-1].peak_memory, trained[-1].slowed_seconds > 0.2) == (8 << 20, True)
+
+
+def assert_has(found, expected):
+    """A record may have gained fields."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_has(found[key], value)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_has(*pair)
+    else:
+        assert found == expected
