@@ -34,7 +34,7 @@ PARTS = {
         "examine notes",
     ],
     "profiling": ["choices records units", "analyse", "report", "measure"],
-    "kernel": ["cells identity", "functions", "magics", "extension", "api", "preset", "startup"],
+    "kernel": ["cells hints identity", "functions", "magics", "extension", "api", "preset", "startup"],
     "cli": ["launch monitor setup", "demo", "main"],
 }
 IMPURE = {"asyncio", "os", "pathlib", "random", "socket", "subprocess", "threading", "time"}

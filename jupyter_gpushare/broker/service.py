@@ -9,6 +9,7 @@ from jupyter_gpushare.broker.access.privacy import RedactedStatus
 from jupyter_gpushare.broker.access.site import Site
 from jupyter_gpushare.broker.kernels import actions
 from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
+from jupyter_gpushare.broker.kernels.hints import accept_hint
 from jupyter_gpushare.broker.kernels.recorder import Recorder
 from jupyter_gpushare.broker.kernels.registry import Registry
 from jupyter_gpushare.broker.status.document import StatusDocument
@@ -92,6 +93,10 @@ class Service:
                 self._viewers.add(connection)
             case wire.Act():
                 self._act(connection, request)
+            case wire.Hint():
+                user = connection.identity.name
+                if member := accept_hint(self._members, request.kernel, user, time.monotonic()):
+                    self._dispatcher.hint(member)
             case wire.Drain():
                 self._drain(connection, request)
             case wire.GetHistory() | wire.GetUsage() | wire.GetActions():

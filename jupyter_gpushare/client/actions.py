@@ -1,10 +1,13 @@
 """Acts on a kernel from outside it. None of this needs the kernel to be idle."""
 
+import contextlib
+import socket
+
 from jupyter_gpushare.client.calls import ANSWER_SECONDS, call
 from jupyter_gpushare.client.discovery import find_broker, reach_broker
 from jupyter_gpushare.model.errors import BrokerError
 from jupyter_gpushare.model.host.paths import runtime_folder
-from jupyter_gpushare.model.protocol.messages import Act, Action, Done
+from jupyter_gpushare.model.protocol.messages import Act, Action, Done, Hint, encode
 from jupyter_gpushare.model.values.priority import Priority
 
 PARK_SECONDS = 600
@@ -22,3 +25,13 @@ def act(kernel: str, action: Action, priority: Priority | None = None) -> str:
 def wake_and_wait(kernel: str) -> str:
     """For as long as there is no room. An interrupt calls the wake off."""
     return call(reach_broker(), Act(kernel, "wake", wait=True), Done, None).outcome
+
+
+def hint(kernel: str) -> None:
+    """Says that the kernel with this ID, ours or Jupyter's, may soon run a cell. It waits for no answer.
+
+    It has a connection of its own, since a broker from before hints closes the one that brings it.
+    """
+    if connection := find_broker(runtime_folder()):
+        with connection, contextlib.suppress(OSError):
+            connection.sendall(encode(Hint(kernel)), socket.MSG_NOSIGNAL)

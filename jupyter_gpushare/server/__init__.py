@@ -32,6 +32,7 @@ def _add_routes(server: ServerApp, choices: Choices) -> None:
         ("api/status", handlers.StatusHandler, {}),
         ("api/stream", StreamHandler, {"feed": Feed(server)}),
         (f"api/kernels/([^/]+)/({handlers.ACTIONS})", handlers.ActionHandler, {}),
+        (r"api/hints/([-\w]{1,64})", handlers.HintHandler, {}),
         (r"api/choices/([-\w]{1,64})", handlers.ChoiceHandler, {"choices": choices}),
         ("metrics", handlers.MetricsHandler, {}),
     ]

@@ -13,7 +13,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from tornado import web
 
 from jupyter_gpushare.binding.status import read_status
-from jupyter_gpushare.client.actions import act
+from jupyter_gpushare.client.actions import act, hint
 from jupyter_gpushare.model.config.choice import parse_choice
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.protocol.messages import Action
@@ -57,6 +57,10 @@ class _Handler(APIHandler):
     async def read_status(self) -> Status:
         with _failing_with(503):
             return await asyncio.to_thread(read_status)
+
+    def check_is_own(self, jupyter_kernel: str) -> None:
+        if jupyter_kernel not in self.server.kernel_manager:
+            raise _Failure(404, f"This server has no kernel {jupyter_kernel}.")
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         error = kwargs.get("exc_info", (None, None))[1]
@@ -108,6 +112,20 @@ class ActionHandler(_Handler):
         self.finish(msgspec.json.encode({"message": outcome}))
 
 
+class HintHandler(_Handler):
+    # A glance at a notebook should not keep its server from being culled.
+    _track_activity = False
+
+    @web.authenticated
+    @authorized("execute")
+    async def post(self, kernel: str) -> None:
+        self.check_is_own(kernel)
+        with _failing_with(503):
+            await asyncio.to_thread(hint, kernel)
+        self.set_status(204)
+        self.finish()
+
+
 class ChoiceHandler(_Handler):
     def initialize(self, choices: Choices) -> None:
         self._choices = choices
@@ -115,8 +133,7 @@ class ChoiceHandler(_Handler):
     @web.authenticated
     @authorized("write")
     async def put(self, kernel: str) -> None:
-        if kernel not in self.server.kernel_manager:
-            raise _Failure(404, f"This server has no kernel {kernel}.")
+        self.check_is_own(kernel)
         with _failing_with(400):
             choice = parse_choice(self.request.body)
         with _failing_with(503):

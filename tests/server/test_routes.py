@@ -16,6 +16,7 @@ ROUTES = [
     ("GET", "api/status", "read"),
     ("GET", "metrics", "read"),
     ("POST", "api/kernels/abc/park", "execute"),
+    ("POST", "api/hints/abc", "execute"),
     ("PUT", "api/choices/abc", "write"),
 ]
 

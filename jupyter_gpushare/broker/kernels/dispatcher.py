@@ -72,6 +72,11 @@ class Dispatcher:
         if declared.executing:
             self.mover.offer_to(member)
 
+    def hint(self, member: Member) -> None:
+        self.mover.read(member)
+        if self.scheduler.kernels[member.id].holdings.parked:
+            self.mover.wake(member)
+
     def drop(self, member: Member) -> None:
         member.last_totals = member.totals()
         self._recorder.forget(member)

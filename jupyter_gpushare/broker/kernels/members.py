@@ -59,6 +59,7 @@ class Member:
     last_totals: Totals = field(default_factory=Totals)
     """As of the latest beat, or later."""
     told: CellNews | None = None
+    hinted_at: float = float("-inf")
     memory: dict[str, int | None] = field(default_factory=dict)
     row: tuple[int, KernelStatus] | None = None
     """While it rests, with the rest that it describes."""

@@ -15,6 +15,7 @@ from jupyter_gpushare.binding.attach.attachment import Attachment
 from jupyter_gpushare.binding.process import this_process
 from jupyter_gpushare.binding.status import read_status
 from jupyter_gpushare.client import actions
+from jupyter_gpushare.kernel import hints
 from jupyter_gpushare.kernel.cells import hook
 from jupyter_gpushare.kernel.cells.kinds import OrdinaryCell, QueuedCell, queues_itself_or_needs_no_turn
 from jupyter_gpushare.kernel.functions.release import Released, release_memory
@@ -135,6 +136,7 @@ def attach_with(options: AttachOptions) -> Attachment:
     if shell:
         for prepare in on_attach_in_shell:
             prepare(shell)
+        hints.install(shell)
         if not hook.around_cells:
             # The cell that attaches has begun already.
             hook.until_running_cell_ends(shell, OrdinaryCell(None))

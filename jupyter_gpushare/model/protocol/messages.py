@@ -121,6 +121,13 @@ class Act(_Request, frozen=True):
     """For whom an administrator's service acts."""
 
 
+class Hint(_Request, frozen=True):
+    """Someone has turned to this kernel, and may soon run a cell. It is not answered."""
+
+    kernel: Identifier
+    """Its own ID, or Jupyter's."""
+
+
 class Drain(_Request, frozen=True):
     gpu: int
     draining: bool = True
@@ -252,6 +259,7 @@ Request = (
     | GetStatus
     | Watch
     | Act
+    | Hint
     | Checkpointed
     | Decline
     | CachesDropped

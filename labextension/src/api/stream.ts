@@ -21,6 +21,11 @@ export class StatusStream {
 
   constructor(private connect: (query: string) => WebSocket) {}
 
+  /** False while nothing listens, when `snapshot` may be out of date. */
+  get isCurrent(): boolean {
+    return this.state === 'live' && this.socket?.readyState === WebSocket.OPEN;
+  }
+
   /** Gives the function that ends it. */
   listen(detail: Detail, listener: () => void): () => void {
     document.addEventListener('visibilitychange', this.adjust);

@@ -8,6 +8,7 @@ import { IStatusBar } from '@jupyterlab/statusbar';
 import type { Controls } from '../components/kernels';
 import { errorText, kernelName } from '../components/format';
 import { addCommands } from './commands';
+import { sendHints } from './hints';
 import { Notebooks } from './notebooks';
 import { Panel } from './panel';
 import { Server } from './server';
@@ -39,6 +40,7 @@ function activate(
   const item = new StatusItem(showPanel);
   statusBar?.registerStatusItem('jupyter-gpushare:kernel', { item, align: 'left', rank: 10 });
   addCommands(app, palette, { notebooks: new Notebooks(tracker, server, item), controls, showPanel });
+  sendHints(app.shell, server);
 
   if (PageConfig.getOption('gpushareDemo')) void app.restored.then(showPanel);
 }

@@ -23,6 +23,10 @@ export class Server {
     await this.request(path, { method: 'POST', body: JSON.stringify({ priority }) });
   }
 
+  async hint(jupyterKernel: string): Promise<void> {
+    await this.request(`hints/${jupyterKernel}`, { method: 'POST' });
+  }
+
   async chooseForNextStart(jupyterKernel: string, choice: unknown): Promise<void> {
     await this.request(`choices/${jupyterKernel}`, { method: 'PUT', body: JSON.stringify(choice) });
   }

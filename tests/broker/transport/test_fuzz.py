@@ -49,6 +49,7 @@ def requests(cards):
     times = one_of(0, 0.5, 1e11)
     rare = st.one_of(
         st.builds(wire.Detach, ids),
+        st.builds(wire.Hint, ids),
         st.builds(wire.Decline, one_of("", "\n")),
         st.builds(wire.Drain, numbers, flags, names),
         st.builds(wire.GetHistory, one_of(1, 1000), ids, names),
