@@ -9,10 +9,9 @@ from IPython.core.interactiveshell import InteractiveShell
 
 from jupyter_gpushare.binding.frameworks import empty_caches
 from jupyter_gpushare.binding.gpus.cards import read_cards
+from jupyter_gpushare.kernel.functions.references import hold_gpu_memory
 from jupyter_gpushare.model.values.sizes import format_size
 
-_DLPACK_CUDA = 2
-_DEEPEST_NESTING = 3
 _RECENT_OUTPUTS = ("_", "__", "___")
 
 
@@ -24,11 +23,17 @@ class Released:
     """The cells whose stored result was dropped."""
     unreturned: tuple[str, ...]
     """The frameworks in use that keep freed memory for themselves."""
+    unsearched: tuple[int, ...] = ()
+    """The cells whose stored result was kept because it is too large to search."""
 
     def __str__(self) -> str:
         lines = ["Released." if self.freed is None else f"Released {format_size(self.freed)}."]
         if self.outputs:
-            lines.append(f"Dropped {', '.join(f'Out[{number}]' for number in self.outputs)}.")
+            lines.append(f"Dropped {_listed(self.outputs)}.")
+        if self.unsearched:
+            lines.append(
+                f"Kept {_listed(self.unsearched)}: too large to search. `%reset out` drops every output."
+            )
         lines += [f"{name} gives its memory back only at a restart." for name in self.unreturned]
         return "\n".join(lines)
 
@@ -38,21 +43,24 @@ def release_memory(shell: InteractiveShell | None) -> Released:
     for name in ("last_exc", "last_value", "last_type", "last_traceback"):
         vars(sys).pop(name, None)
     outputs: tuple[int, ...] = ()
+    unsearched: tuple[int, ...] = ()
     if shell:
         shell.last_execution_result = shell.InteractiveTB.tb = None
-        outputs = _drop_gpu_outputs(shell)
+        outputs, unsearched = _drop_gpu_outputs(shell)
     gc.collect()
     unreturned = empty_caches()
     after = _memory_held()
-    return Released(
-        None if before is None or after is None else max(before - after, 0), outputs, tuple(unreturned)
-    )
+    freed = None if before is None or after is None else max(before - after, 0)
+    return Released(freed, outputs, tuple(unreturned), unsearched)
 
 
-def _drop_gpu_outputs(shell: InteractiveShell) -> tuple[int, ...]:
-    """Other results stay: they cost no GPU memory, and may have taken hours."""
+def _drop_gpu_outputs(shell: InteractiveShell) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Those dropped, and those too large to search. Other results stay: they may have taken hours."""
     history = shell.user_ns.get("_oh", {})
-    dropped = {number: value for number, value in history.items() if _is_on_gpu(value)}
+    recent = {name: getattr(shell.displayhook, name) for name in _RECENT_OUTPUTS}
+    namespaces = shell.user_ns, shell.user_global_ns, shell.user_ns_hidden, history
+    holds = hold_gpu_memory([*history.values(), *recent.values()], namespaces)
+    dropped = {number: value for number, value in history.items() if holds.get(id(value))}
     for number, value in dropped.items():
         del history[number]
         # The same name may be a variable of the user's; IPython's own are those that it hides.
@@ -61,22 +69,15 @@ def _drop_gpu_outputs(shell: InteractiveShell) -> tuple[int, ...]:
                 del shell.user_ns_hidden[name]
                 if shell.user_ns.get(name) is value:
                     del shell.user_ns[name]
-    for name in _RECENT_OUTPUTS:
-        if _is_on_gpu(getattr(shell.displayhook, name)):
+    for name, value in recent.items():
+        if holds.get(id(value)):
             setattr(shell.displayhook, name, "")
             shell.user_ns.setdefault(name, "")
-    return tuple(dropped)
+    return tuple(dropped), tuple(number for number, value in history.items() if id(value) not in holds)
 
 
-def _is_on_gpu(value: object, depth: int = _DEEPEST_NESTING) -> bool:
-    if isinstance(value, list | tuple | dict):
-        parts = value.values() if isinstance(value, dict) else value
-        return depth > 0 and any(_is_on_gpu(part, depth - 1) for part in parts)
-    try:
-        return bool(type(value).__dlpack_device__(value)[0] == _DLPACK_CUDA)  # type: ignore[attr-defined]
-    except Exception:
-        # Most objects lack the method, and an array can refuse in any way.
-        return False
+def _listed(outputs: tuple[int, ...]) -> str:
+    return ", ".join(f"Out[{number}]" for number in outputs)
 
 
 def _memory_held() -> int | None:
