@@ -44,6 +44,21 @@ class Overrides:
             os.environ[name] = value
 
 
+class Defaults:
+    """Variables that give way to the user's own, whether those were set before or since."""
+
+    def __init__(self) -> None:
+        self._ours: dict[str, str] = {}
+
+    def set(self, variables: Mapping[str, str]) -> None:
+        """In place of the ones set before."""
+        for name, value in self._ours.items():
+            if os.environ.get(name) == value:
+                del os.environ[name]
+        self._ours = {name: value for name, value in variables.items() if name not in os.environ}
+        os.environ.update(self._ours)
+
+
 class LibraryPathEntry:
     """The first entry of the library path. The rest is the user's, who may change it meanwhile."""
 

@@ -5,21 +5,21 @@ from collections.abc import Mapping
 
 from jupyter_gpushare.nvidia.driver import started_devices
 
-# A variable is set unless the user has set it, or one that shows them to have thought about the matter.
-_GROW_AS_NEEDED = {
-    ("TF_FORCE_GPU_ALLOW_GROWTH", "true"): (),
-    ("XLA_PYTHON_CLIENT_PREALLOCATE", "false"): ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"),
-}
+_JAX_FRACTIONS = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
+# TensorFlow leaves up to 1,800 MiB of the free memory unused, mostly for its libraries' code, which a cap
+# does not count. This is for what a cap does count: the buffers that cuBLAS and cuDNN allocate themselves.
+_TENSORFLOW_RESERVE_MIB = 128
 _KEEP_THEIR_CACHE = {"tensorflow": "TensorFlow", "jax": "JAX"}
 
 
-def growth_variables(environment: Mapping[str, str]) -> dict[str, str]:
+def memory_variables(environment: Mapping[str, str], has_room_beside_cap: bool) -> dict[str, str]:
     """Keep TensorFlow and JAX from taking the card at once. Both read these as they start, not on import."""
-    return {
-        name: value
-        for (name, value), related in _GROW_AS_NEEDED.items()
-        if not any(variable in environment for variable in (name, *related))
-    }
+    variables = {"TF_FORCE_GPU_ALLOW_GROWTH": "true"}
+    if not any(name in environment for name in _JAX_FRACTIONS):
+        variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    if has_room_beside_cap:
+        variables["TF_DEVICE_MIN_SYS_MEMORY_IN_MB"] = str(_TENSORFLOW_RESERVE_MIB)
+    return variables
 
 
 def empty_caches() -> list[str]:

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from jupyter_gpushare.binding.attach.attachment import Attachment
 from jupyter_gpushare.binding.attach.binder import Binder
 from jupyter_gpushare.binding.attach.bound import Bound, after_start
-from jupyter_gpushare.binding.attach.caps import CONTEXT_ALLOWANCE, carried_over, checked_cap
+from jupyter_gpushare.binding.attach.caps import CONTEXT_ALLOWANCE, carried_over, checked_cap, has_room_beside
 from jupyter_gpushare.binding.attach.gating import GATE_UNLINKED, UNCAPPED, UNGUARDED_CLIENT, find_gate
 from jupyter_gpushare.binding.attach.registration import PASSED_OVER, outsiders_note, register, withdraw
-from jupyter_gpushare.binding.environment import LibraryPathEntry, Overrides, ticket_variables
-from jupyter_gpushare.binding.frameworks import growth_variables
+from jupyter_gpushare.binding.environment import Defaults, LibraryPathEntry, Overrides, ticket_variables
+from jupyter_gpushare.binding.frameworks import memory_variables
 from jupyter_gpushare.binding.gpus.devices import Devices, Gpu
 from jupyter_gpushare.binding.parking.state import Parking
 from jupyter_gpushare.client import actions
@@ -43,7 +43,7 @@ class Process:
         self.session: Session | None = None
         self.gate: Gate | None = None
         self._devices, self._ticket, self._gate_path = Overrides(), Overrides(), LibraryPathEntry()
-        self._growth = Overrides()
+        self._frameworks = Defaults()
         self._bound: Bound | None = None
         self._is_checked = False
         self._may_detach = True
@@ -112,13 +112,16 @@ class Process:
                 info, gpus=reply.gpus, mps_pipe=pipe, compute_percent=compute, memory_cap=reply.memory_cap
             )
             ticket = ticket_variables(info, address)
+            frameworks = memory_variables(
+                os.environ, bool(gate) and has_room_beside(info.memory_cap, bound.gpus)
+            )
             session = self.session or Session(info, address)
             on_failure.pop_all()
 
         if started is None:
             self._devices.set(bound.setup.variables)
         # Listing the GPUs starts CUDA, but a framework reads these only when it first needs memory.
-        self._growth.set(growth_variables(self._growth.original()) if bound.gpus else {})
+        self._frameworks.set(frameworks if bound.gpus else {})
         if self._bound and self._bound is not bound:
             self._bound.release()
         self._ticket.set(ticket)
@@ -187,7 +190,7 @@ class Process:
         if started_devices() is not None:
             return False
         self._devices.set({})
-        self._growth.set({})
+        self._frameworks.set({})
         if self._bound:
             self._bound.release()
         self._bound = None

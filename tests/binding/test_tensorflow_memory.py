@@ -20,6 +20,7 @@ from tests.kernel.frontend import LOAD
 MIB = 1 << 20
 CARD, CAP = 4096, 1024
 GROWTH = "TF_FORCE_GPU_ALLOW_GROWTH"
+RESERVE = "TF_DEVICE_MIN_SYS_MEMORY_IN_MB"
 IMPORT = "import tensorflow as tf"
 # As TensorFlow's own code reads it.
 READ_GROWTH = f"""
@@ -134,6 +135,18 @@ def test_it_takes_the_card_if_unattached_or_told_to(cuda_build, attach, env):
 def test_it_takes_the_cap_for_the_card(cuda_build):
     code = f"gpushare.attach(memory='{CAP}M'); {IMPORT}; held = hold(100); result = on_card()"
     assert CAP / 2 < cuda_build(code, **{GROWTH: "false"}) < CAP
+
+
+@pytest.mark.parametrize(
+    ("env", "expected"), [({}, [True, True, False]), ({RESERVE: "1000"}, [True, False, False])]
+)
+def test_it_can_use_nearly_all_of_its_cap_unless_told_to_leave_more(cuda_build, env, expected):
+    code = f"""
+        gpushare.attach(memory="3G"); {IMPORT}
+        held = [hold(size) for size in (2048, 850, 200)]
+        result = [tensor is not None for tensor in held]
+    """
+    assert cuda_build(code, **env) == expected
 
 
 @pytest.mark.parametrize(

@@ -42,3 +42,12 @@ def checked_cap(
             raise UsageError(f"--memory is above the {format_size(total)} of GPU {gpu.index}. Ask for less.")
     total = totals.get(gpus[0].uuid)
     return min(granted.in_bytes(total), total) if total else granted.in_bytes(0) or None
+
+
+def has_room_beside(cap: Size | None, gpus: Sequence[Gpu]) -> bool:
+    """Whether each card can hold the whole cap, and the context and code that a cap does not count."""
+    if cap is None:
+        return False
+    uuids = {gpu.uuid for gpu in gpus}
+    totals = [card.memory_total for card in read_cards().gpus if card.uuid in uuids]
+    return all(total - cap.in_bytes(total) >= CONTEXT_ALLOWANCE for total in totals if total)
