@@ -24,6 +24,16 @@ ALLOWED = {
 PARTS = {
     "model": ["errors version containers", "values host", "config status", "protocol"],
     "nvidia": ["driver nvml child child_main", "startup checkpoint loads mps", "probe"],
+    "scheduling": [
+        "config events",
+        "state",
+        "kernel",
+        "kernels cards",
+        "limits",
+        "compute memory placement",
+        "queue",
+        "scheduler",
+    ],
     "broker": ["access", "transport storage", "kernels", "status", "service mps_cleanup", "daemon"],
     "binding": ["gpus environment frameworks slot", "mps parking status", "attach", "process"],
     "doctor": [
@@ -79,15 +89,20 @@ def circle_in(graph):
     return []
 
 
+def part_of(module):
+    """Each of the scheduler's decisions keeps its piece of a kernel's state, which all of them may read."""
+    return "state" if module[1] == "scheduling" and module[-1] == "state" else module[2]
+
+
 def imports_against_order(graph, package, rows):
     row_of = {part: number for number, row in enumerate(rows) for part in row.split()}
     inside = [module for module in graph if module[1:2] == (package,) and module[2:]]
-    assert {module[2] for module in inside} == set(row_of), "every part needs a row"
+    assert {part_of(module) for module in inside} == set(row_of), "every part needs a row"
     return [
         (".".join(module), ".".join(other))
         for module in inside
         for other in graph[module].intersection(inside)
-        if other[2] != module[2] and row_of[other[2]] >= row_of[module[2]]
+        if part_of(other) != part_of(module) and row_of[part_of(other)] >= row_of[part_of(module)]
     ]
 
 
@@ -121,6 +136,29 @@ def test_a_package_keeps_to_its_layer(package):
     allowed = {package, *ALLOWED[package]}
     ours = [(parts, file) for parts, file in imports_of(package) if parts[0] == PACKAGE.name and parts[1:]]
     assert [(file, parts[1]) for parts, file in ours if parts[1] not in allowed] == []
+
+
+def stored_attributes(tree):
+    """The names of the attributes that are assigned to, or whose items are."""
+    for node in ast.walk(tree):
+        if isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
+            target = node.value if isinstance(node, ast.Subscript) else node
+            if isinstance(target, ast.Attribute) and getattr(target.value, "id", None) != "self":
+                yield target.attr
+
+
+@pytest.mark.parametrize("part", ["compute", "memory", "queue"])
+def test_only_its_own_part_writes_a_piece_of_a_kernels_state(part):
+    folder = PACKAGE / "scheduling" / part
+    state = ast.parse((folder / "state.py").read_text())
+    fields = {node.target.id for node in ast.walk(state) if isinstance(node, ast.AnnAssign)}
+
+    def written_in(paths):
+        return fields & {name for path in paths for name in stored_attributes(ast.parse(path.read_text()))}
+
+    own = set(folder.glob("*.py"))
+    assert written_in(own)
+    assert not written_in(set(folder.parent.rglob("*.py")) - own)
 
 
 def test_scheduling_has_no_clock_and_no_io():

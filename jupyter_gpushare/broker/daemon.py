@@ -38,7 +38,8 @@ from jupyter_gpushare.model.host.paths import (
 )
 from jupyter_gpushare.model.status.snapshot import BrokerKind
 from jupyter_gpushare.model.values.sizes import parse_size
-from jupyter_gpushare.scheduling.events import Config, Recovering
+from jupyter_gpushare.scheduling.config import Config
+from jupyter_gpushare.scheduling.events import Recovering
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 BEAT_SECONDS = 0.25

@@ -45,7 +45,7 @@ class Service:
         self._scheduler, self._site, self._store = scheduler, site, store
         self._sampler = Sampler(self._sampled)
         self.recorder = Recorder(store, scheduler.kernels, settings)
-        self._dispatcher = Dispatcher(scheduler, self.recorder, self._sampler.sample_now, host_headroom)
+        self._dispatcher = Dispatcher(scheduler, self.recorder, self._sampler.sample_now)
         self._members = self._dispatcher.members
         self.registry = Registry(self._dispatcher, site, settings.linger_ms / 1000, host_headroom)
         self._sample = Sample(time.monotonic(), _NO_READING)
@@ -80,7 +80,7 @@ class Service:
             case wire.Join():
                 self.registry.join(connection, request.kernel)
             case wire.Checkpointed():
-                self.registry.keep(connection, request)
+                self.registry.checkpointed(connection, request)
             case wire.Decline():
                 self.registry.decline(connection, request)
             case wire.CachesDropped():
@@ -130,9 +130,7 @@ class Service:
 
     def _sampled(self, sample: Sample) -> None:
         self._sample, self.has_sampled = sample, True
-        if any(
-            kernel.need or (kernel.cell and kernel.cell.need) for kernel in self._scheduler.active.values()
-        ):
+        if any(kernel.memory.need or kernel.memory.cell_need for kernel in self._scheduler.active.values()):
             self._dispatcher.mover.read_growth()
         sampled = self._attributed()
         self.recorder.outsiders = Counter(

@@ -50,18 +50,18 @@ class Totals(NamedTuple):
 class MemoryReport:
     """Sizes are by GPU, and leave out zeros and unknowns. `layout.py` describes them."""
 
-    resident: Mapping[str, int]
-    movable: Mapping[str, int]
-    parked: Mapping[str, int]
-    needed: Mapping[str, int]
-    free: Mapping[str, int]
-    park_state: ParkState
-    hazards: frozenset[str]
-    move_done: int
-    move_outcome: MoveOutcome
-    demand: int
-    demand_episode: int
-    demand_kind: DemandKind
+    resident: Mapping[str, int] = field(default_factory=dict)
+    movable: Mapping[str, int] = field(default_factory=dict)
+    parked: Mapping[str, int] = field(default_factory=dict)
+    needed: Mapping[str, int] = field(default_factory=dict)
+    free: Mapping[str, int] = field(default_factory=dict)
+    park_state: ParkState = "here"
+    hazards: frozenset[str] = frozenset()
+    move_done: int = 0
+    move_outcome: MoveOutcome = "done"
+    demand: int = 0
+    demand_episode: int = 0
+    demand_kind: DemandKind = "allocation"
     demand_is_fixed: bool = False
     demand_will_retry: bool = False
     largest: Mapping[str, int] = field(default_factory=dict)

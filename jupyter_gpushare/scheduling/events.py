@@ -1,6 +1,6 @@
 """What the scheduler is told, and what it answers. Times are seconds on any steady clock."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,27 +11,23 @@ from jupyter_gpushare.model.status.snapshot import GpuStatus
 
 
 @dataclass(frozen=True)
-class Config:
-    slots_per_gpu: int
-    floor: float
-    in_flight: float
-    aging: float
-    host_budget: int = 0
-    allocation_wait: float = 30
-    memory_turn: float = 30
-    deep_parking: bool = False
-    tolerance: float = 1
-    serves_several_users: bool = False
-    """Then no kernel is taken at its word where that could cost another."""
-
-
-@dataclass(frozen=True)
 class Expectation:
     """How the same cell went last time."""
 
     seconds: float
     peak_memory: int
     memory_growth: int
+
+
+@dataclass(frozen=True)
+class AttachAsked:
+    """Answered with a Placed or a NotPlaced. The kernel counts only once it has been declared."""
+
+    info: KernelInfo
+    user: str
+    terms: Terms = field(default_factory=Terms)
+    choose_from: tuple[str, ...] = ()
+    """If given, it gets one of these GPUs."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +65,9 @@ class ClaimChanged:
 class Demand:
     """One reading by a process that waits for memory. Each is answered at most once."""
 
-    episode: Hashable
+    holder: int
+    """Which of the kernel's processes asks."""
+    episode: int
     """The same for as long as one call waits."""
     serial: int
     kind: DemandKind
@@ -148,7 +146,8 @@ class DrainChanged:
 
 
 Event = (
-    KernelDeclared
+    AttachAsked
+    | KernelDeclared
     | KernelLeft
     | ClaimChanged
     | MemoryChanged
@@ -171,6 +170,17 @@ class Orders(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Placed:
+    info: KernelInfo
+    """As it may attach, with its GPUs and its cap."""
+
+
+@dataclass(frozen=True)
+class NotPlaced:
+    reason: str
+
+
+@dataclass(frozen=True)
 class Admit:
     kernel: str
     serial: int
@@ -190,6 +200,8 @@ class Park:
     kernel: str
     kind: MoveKind
     deep: bool = False
+    sizes: Mapping[str, int] | None = None
+    """The least to free, by GPU. None means all that can be moved, everywhere."""
 
 
 @dataclass(frozen=True)
@@ -204,4 +216,4 @@ class Resample:
     """Read the GPUs now."""
 
 
-Instruction = Orders | Admit | Refuse | Park | Answer | Resample
+Instruction = Orders | Placed | NotPlaced | Admit | Refuse | Park | Answer | Resample

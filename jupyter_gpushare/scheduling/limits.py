@@ -13,7 +13,7 @@ from jupyter_gpushare.model.protocol.messages import CellRequest, KernelInfo
 from jupyter_gpushare.model.values.priority import PRIORITIES, Priority
 from jupyter_gpushare.model.values.sizes import Size, format_size
 from jupyter_gpushare.scheduling.cards import Cards
-from jupyter_gpushare.scheduling.state import Kernel
+from jupyter_gpushare.scheduling.kernel import Kernel
 
 
 def priority_refusal(priority: Priority | None, terms: Terms) -> str | None:

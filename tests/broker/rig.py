@@ -16,7 +16,7 @@ from jupyter_gpushare.broker.transport.rate_limit import RateLimit
 from jupyter_gpushare.gate.pages import MemoryReport, Totals
 from jupyter_gpushare.model.config.settings import GpuShare
 from jupyter_gpushare.model.protocol import messages as wire
-from jupyter_gpushare.scheduling.events import Config
+from jupyter_gpushare.scheduling.config import Config
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 KERNEL = wire.KernelInfo(wire.id_from("secret"), ("A",), "normal", True, parks=True, secret="secret")

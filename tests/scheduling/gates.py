@@ -44,7 +44,7 @@ class Card(World):
         if name in self.wanted:
             episode, kind, size = self.wanted[name]
             demand = events.Demand(
-                episode, next(self._numbers), kind, sizes(size), {gpu: int(self.free(gpu) * GIB)}
+                0, episode, next(self._numbers), kind, sizes(size), {gpu: int(self.free(gpu) * GIB)}
             )
         held, parked = sizes(self.resident[name]), sizes(self.parked[name])
         holdings = events.Holdings(held, held, parked, bool(parked), demand=demand)
@@ -87,7 +87,7 @@ class Card(World):
         if outcome == "done":
             self.parks.append(f"{name} deeply" if park.deep else name)
             self.parked[name], self.resident[name] = self.parked[name] + self.resident[name], 0
-            if self.parked[name] and (self.scheduler.kernels[name].claim or name in self.wanted):
+            if self.parked[name] and (self.scheduler.kernels[name].compute.claim or name in self.wanted):
                 self.release(name)
                 self.wanted[name] = next(self._numbers), "wake", self.parked[name]
             self.report(name)

@@ -20,14 +20,14 @@ from tests.scheduling.world import World, card
 def test_auto_weighs_memory_and_load(cards, best):
     world = World()
     world.sample(*cards)
-    assert world.scheduler.place("new", "AB") == best
+    assert world.place("new", "AB") == best
 
 
 def test_kernels_that_have_not_allocated_yet_are_spread():
     world = World()
     world.sample(*map(card, "ABCD"))
     for name in "12345678":
-        world.attach(name, gpus=world.scheduler.place(name, "ABCD"))
+        world.attach(name, gpus=world.place(name, "ABCD"))
     assert Counter(info.gpus[0] for info, _ in world.declared.values()) == dict.fromkeys("ABCD", 2)
 
 
@@ -35,4 +35,4 @@ def test_a_kernel_is_not_in_its_own_way():
     world = World()
     world.sample(card("A"), card("B"))
     world.attach("again")
-    assert (world.scheduler.place("again", "AB"), world.scheduler.place("new", "AB")) == ("A", "B")
+    assert (world.place("again", "AB"), world.place("new", "AB")) == ("A", "B")

@@ -46,19 +46,19 @@ class History(Card):
         self.check_who_is_expected_back()
         for name in self.admitted[admitted:]:
             kernel = self.scheduler.kernels[name]
-            for gpu in kernel.info.gpus if kernel.cell.memory else ():
+            for gpu in kernel.info.gpus if kernel.cell.size else ():
                 self.check_promises(gpu)
 
     def check_promises(self, gpu):
         cards, kernels = self.scheduler._cards, self.scheduler.kernels.values()
-        promised = sum(cards.promised(kernel, gpu) for kernel in kernels)
+        promised = sum(self.scheduler._memory.readings.promised(kernel, gpu) for kernel in kernels)
         assert promised <= cards.free(gpu), f"{gpu} is promised twice"
 
     def check_resting_orders(self):
         """They are brought up to date piecemeal, and must be what all the kernels' states now call for."""
         kernels = list(self.scheduler.kernels.values())
         for kernel in (k for k in kernels if k.id not in self.scheduler.active):
-            assert not any([kernel.claim, kernel.cell, kernel.need, kernel.granted])
+            assert not any([kernel.compute.claim, kernel.cell, kernel.memory.need, kernel.compute.granted])
             near = [k for k in kernels if k is not kernel and k.reach & kernel.reach]
             is_taken = any(k.is_alone_on_gpu and kernel.reach.intersection(k.info.gpus) for k in near)
             is_shared = any(k.is_a_rival for k in near) and not kernel.info.observed
@@ -73,21 +73,23 @@ class History(Card):
     def check_who_is_expected_back(self):
         """The running counts must agree with a count from scratch."""
         resting = [k for k in self.scheduler.kernels.values() if k.id not in self.scheduler.active]
-        expected = [k for k in resting if k.info.tolerance == 1 or self.now < k.claimed_at + 10]
+        expected = [k for k in resting if k.info.tolerance == 1 or self.now < k.compute.claimed_at + 10]
         for gpu in "AB":
             best = min((k.level for k in expected if k.is_a_rival and gpu in k.reach), default=None)
-            assert self.scheduler._crowd.best_level_expected_on(gpu) == best
+            assert self.scheduler._everyone.best_level_expected_on(gpu) == best
 
     def step(self):
         name, pick = self.pick(NAMES), self.pick
         if name not in self.declared:
-            manner = pick([{}, {}, {"tolerance": 1}, {"observed": True}, {"standby": True}, {"parks": False}])
+            options_given = pick(
+                [{}, {}, {"tolerance": 1}, {"observed": True}, {"standby": True}, {"parks": False}]
+            )
             options = {
                 "gpus": pick(["A", "A", "B", "AB"]),
                 "user": pick(["one", "two"]),
                 "terms": pick(TERMS),
             }
-            self.add(name, 0, pick(PRIORITIES), **options, **manner)
+            self.add(name, 0, pick(PRIORITIES), **options, **options_given)
             return
         kernel = self.scheduler.kernels[name]
         match pick(STEPS):
@@ -129,10 +131,10 @@ class History(Card):
         self.settle()
 
     def release(self, name):
-        self.tell(events.ClaimChanged(name, frozenset(), used=self.scheduler.kernels[name].used))
+        self.tell(events.ClaimChanged(name, frozenset(), used=self.scheduler.kernels[name].compute.used))
 
     def claim(self, name, gpus="A"):
-        used = self.scheduler.kernels[name].used.union(gpus)
+        used = self.scheduler.kernels[name].compute.used.union(gpus)
         self.tell(events.ClaimChanged(name, frozenset(gpus), used=used))
 
     def end_cells(self, *phases):
@@ -143,9 +145,9 @@ class History(Card):
 
 def everyone_gets_the_gpu(world):
     world.end_cells("waiting", "clearing", "running", "refused")
-    starving = {name for name, kernel in world.scheduler.kernels.items() if kernel.claim}
+    starving = {name for name, kernel in world.scheduler.kernels.items() if kernel.compute.claim}
     for _ in range(300):
-        starving = {name for name in starving if world.scheduler.kernels[name].claim}
+        starving = {name for name in starving if world.scheduler.kernels[name].compute.claim}
         if not starving:
             return
         starving -= world.run(0.1).keys()
@@ -180,8 +182,8 @@ def nothing_is_left(world):
         world.leave(name)
     assert not any(kernel() for kernel in kernels)
     assert not world.scheduler.active
-    assert not world.scheduler._crowd.gpus()
-    assert not any(world.scheduler._arbiter._on_gpus.values())
+    assert not world.scheduler._everyone.gpus()
+    assert not any(world.scheduler._compute._on_gpus.values())
 
 
 @pytest.mark.parametrize("seed", range(30))

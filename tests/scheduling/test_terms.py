@@ -19,9 +19,7 @@ def world():
 
 
 def admitted(world, terms, choose_from="", gpus="A", priority="normal", **info):
-    return world.scheduler.admit(
-        KernelInfo("new", tuple(gpus), priority, True, **info), choose_from, "one", terms
-    )
+    return world.admit(KernelInfo("new", tuple(gpus), priority, True, **info), choose_from, "one", terms)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +144,7 @@ def test_a_kernel_on_standby_costs_nothing_until_it_uses_a_gpu(world):
     for name in ("first", "second"):
         world.attach(name, standby=True, terms=one_kernel)
     world.sample(card("A"), card("B", free=14), trainer=0.1)
-    assert (world.orders["trainer"].in_flight, world.scheduler.place("new", "BA")) == (None, "A")
+    assert (world.orders["trainer"].in_flight, world.place("new", "BA")) == (None, "A")
     assert admitted(world, one_kernel, standby=True).gpus == ("A",)
     world.claim("first")
     assert world.orders["trainer"].in_flight

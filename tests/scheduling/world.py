@@ -3,10 +3,12 @@
 from collections import Counter
 
 from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.errors import UsageError
 from jupyter_gpushare.model.protocol.messages import CellRequest, KernelInfo
 from jupyter_gpushare.model.status.snapshot import GpuStatus
 from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
+from jupyter_gpushare.scheduling.config import Config
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 GIB = 1 << 30
@@ -22,7 +24,7 @@ class World:
     def __init__(self, slots=4, floor=0.05, aging=60, **config):
         self.now = 0.0
         config = {"host_budget": 1000 * GIB, **config}
-        self.scheduler = Scheduler(events.Config(slots, floor, 0.001, aging, **config), self.now)
+        self.scheduler = Scheduler(Config(slots, floor, 0.001, aging, **config), self.now)
         self.terms, self.others = {}, []
         """Instructions about memory."""
         self.orders, self.declared = {}, {}
@@ -33,6 +35,8 @@ class World:
     def tell(self, event):
         for instruction in self.scheduler.handle(event, self.now):
             match instruction:
+                case events.Placed() | events.NotPlaced():
+                    self._placement = instruction
                 case events.Orders(kernel):
                     self.orders[kernel] = instruction
                 case events.Admit(kernel):
@@ -42,6 +46,16 @@ class World:
                 case _:
                     self.others.append(instruction)
         self.scheduler.check_invariants()
+
+    def admit(self, info, choose_from, user="one", terms=None):
+        self.tell(events.AttachAsked(info, user, terms or Terms(), tuple(choose_from)))
+        if isinstance(self._placement, events.NotPlaced):
+            raise UsageError(self._placement.reason)
+        return self._placement.info
+
+    def place(self, name, choose_from):
+        [gpu] = self.admit(KernelInfo(name, (), "normal", True), choose_from).gpus
+        return gpu
 
     def attach(self, name, priority="normal", gpus="A", user="one", gated=True, terms=None, **info):
         self.declared[name] = KernelInfo(name, tuple(gpus), priority, gated, notebook=name, **info), user
@@ -78,10 +92,10 @@ class World:
         steps, shares = round(seconds / step), Counter()
         for _ in range(steps):
             for name, kernel in self.scheduler.kernels.items():
-                if kernel.claim and not self.held(name):
+                if kernel.compute.claim and not self.held(name):
                     shares[name] += 1 / steps
-                elif kernel.claim and self.drains and not kernel.drained:
-                    self.tell(events.ClaimChanged(name, kernel.claim, True, kernel.used))
+                elif kernel.compute.claim and self.drains and not kernel.compute.drained:
+                    self.tell(events.ClaimChanged(name, kernel.compute.claim, True, kernel.compute.used))
             self.now += step
             self.tell(events.Tick())
         return shares

@@ -46,7 +46,7 @@ def _cancel(member: Member, dispatcher: Dispatcher) -> Done:
         dispatcher.declare(member, replace(member.declared, cell=None))
     elif dispatcher.mover.call_off_wake(member):
         return Done("Its wake was cancelled.")
-    elif kernel.need:
+    elif kernel.memory.need:
         dispatcher.handle(WaitCancelled(member.id))
     else:
         raise UsageError("It has nothing to cancel.")
@@ -54,7 +54,7 @@ def _cancel(member: Member, dispatcher: Dispatcher) -> Done:
 
 
 def _wake(member: Member, caller: Connection, wait: bool, dispatcher: Dispatcher) -> None:
-    holdings = dispatcher.scheduler.kernels[member.id].holdings
+    holdings = dispatcher.scheduler.kernels[member.id].memory.holdings
     if dispatcher.mover.is_parking(member):
         raise UsageError("It is being parked. Wake it once that is done.")
     if not holdings.is_parked and not holdings.parked:

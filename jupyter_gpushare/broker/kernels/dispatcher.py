@@ -12,15 +12,20 @@ from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.kernels.parking import Mover
 from jupyter_gpushare.broker.kernels.recorder import Recorder
 from jupyter_gpushare.broker.transport.connection import Connection
-from jupyter_gpushare.model.protocol.messages import CellNews, CheckpointerNews, RoomNews
+from jupyter_gpushare.model.errors import UsageError
+from jupyter_gpushare.model.protocol.messages import CellNews, KernelInfo, RoomNews
 from jupyter_gpushare.scheduling.events import (
     Admit,
     Answer,
+    AttachAsked,
     Event,
+    Instruction,
     KernelDeclared,
     KernelLeft,
+    NotPlaced,
     Orders,
     Park,
+    Placed,
     Refuse,
     Resample,
     Tick,
@@ -32,20 +37,20 @@ BEATS_AT_A_TIME = 64
 
 
 class Dispatcher:
-    def __init__(
-        self, scheduler: Scheduler, recorder: Recorder, resample: Callable[[], None], host_headroom: int
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, recorder: Recorder, resample: Callable[[], None]) -> None:
         self.scheduler, self._recorder, self._resample = scheduler, recorder, resample
         self.members: dict[str, Member] = {}
-        self.mover = Mover(scheduler, self.members, self.handle, host_headroom)
+        self.mover = Mover(scheduler, self.members, self.handle)
         self._told_of_room: set[Member] = set()
         self._loop = asyncio.get_running_loop()
         self._next_tick: asyncio.TimerHandle | None = None
 
-    def handle(self, event: Event) -> None:
-        for instruction in self.scheduler.handle(event, time.monotonic()):
+    def handle(self, event: Event) -> list[Instruction]:
+        instructions = self.scheduler.handle(event, time.monotonic())
+        for instruction in instructions:
             if isinstance(instruction, Resample):
                 self._resample()
+            if isinstance(instruction, Resample | Placed | NotPlaced):
                 continue
             member = self.members[instruction.kernel]
             match instruction:
@@ -63,6 +68,13 @@ class Dispatcher:
                     self.mover.answer(member, instruction)
         self._report_waits(repeat=False)
         self._plan_tick()
+        return instructions
+
+    def place(self, asked: AttachAsked) -> KernelInfo:
+        [answer] = [each for each in self.handle(asked) if isinstance(each, Placed | NotPlaced)]
+        if isinstance(answer, NotPlaced):
+            raise UsageError(answer.reason)
+        return answer.info
 
     def declare(self, member: Member, declared: KernelDeclared) -> None:
         self._recorder.declaring(member, declared)
@@ -96,31 +108,36 @@ class Dispatcher:
 
     def _read_claim(self, member: Member) -> None:
         claim, known = member.read_claim(), self.scheduler.kernels[member.id]
-        if (claim.gpus, claim.drained, claim.used) != (known.claim, known.drained, known.used):
+        if (claim.gpus, claim.drained, claim.used) != (
+            known.compute.claim,
+            known.compute.drained,
+            known.compute.used,
+        ):
             self.handle(claim)
 
     async def beat(self) -> None:
         """Show gates and waiting cells that the broker is alive."""
-        everyone, active, stirred = list(self.members.items()), self.scheduler.active, []
+        everyone, active, changed = list(self.members.items()), self.scheduler.active, []
         for start in range(0, len(everyone), BEATS_AT_A_TIME):
             now, some = time.monotonic(), everyone[start : start + BEATS_AT_A_TIME]
-            stirred += [
-                member for name, member in some if member.beat(now) or name in active or member.checkpointer
+            changed += [
+                member
+                for name, member in some
+                if member.beat(now) or name in active or member.is_checkpointed
             ]
             await asyncio.sleep(0)
-        stirred = [member for member in stirred if self.members.get(member.id) is member]
-        for member in stirred:
+        changed = [member for member in changed if self.members.get(member.id) is member]
+        for member in changed:
             self.read(member)
-            if member.checkpointer:
-                member.checkpointer[0].send(CheckpointerNews("kept"))
+            member.checkpointer.beat()
         self._tick()
-        self._recorder.beat(stirred)
+        self._recorder.beat(changed)
         self.mover.offer()
         self._report_waits(repeat=True)
 
     def _tick(self) -> None:
         kernels = self.scheduler.active
-        names = [name for name, kernel in kernels.items() if kernel.claim]
+        names = [name for name, kernel in kernels.items() if kernel.compute.claim]
         # A new claim rings. Only an exclusive cell cannot wait for the ring to be heard.
         if cleared := {
             g for k in kernels.values() if k.cell and k.cell.phase == "clearing" for g in k.info.gpus
@@ -128,7 +145,9 @@ class Dispatcher:
             names += [name for name, k in self.scheduler.kernels.items() if not cleared.isdisjoint(k.reach)]
         for name in names:
             self._read_claim(self.members[name])
-        self.handle(Tick({name: self.members[name].launches() for name, k in kernels.items() if k.claim}))
+        self.handle(
+            Tick({name: self.members[name].launches() for name, k in kernels.items() if k.compute.claim})
+        )
 
     def _plan_tick(self) -> None:
         delay = self.scheduler.tick_within()
@@ -151,13 +170,15 @@ class Dispatcher:
                     self._tell(self.members[kernel.id], news, starts.get(kernel))
             if (
                 repeat
-                and (need := kernel.need)
-                and need.reason
+                and (need := kernel.memory.need)
+                and need.why
                 and (member := self.members[kernel.id]).session
             ):
-                member.session.send(RoomNews(need.reason, need.position, time.monotonic() - need.since))
+                member.session.send(RoomNews(need.why, need.place, time.monotonic() - need.since))
                 self._told_of_room.add(member)
-        for member in [member for member in self._told_of_room if not self.scheduler.kernels[member.id].need]:
+        for member in [
+            member for member in self._told_of_room if not self.scheduler.kernels[member.id].memory.need
+        ]:
             self._told_of_room.remove(member)
             if member.session:
                 member.session.send(RoomNews())

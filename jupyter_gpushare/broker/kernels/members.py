@@ -1,41 +1,18 @@
 """The processes behind each of the scheduler's kernels."""
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 
 from jupyter_gpushare.broker.access.identity import Identity
 from jupyter_gpushare.broker.kernels.exits import ExitWatch
+from jupyter_gpushare.broker.kernels.holders import Checkpointer, GatedProcess, Holder
 from jupyter_gpushare.broker.transport.connection import Connection
-from jupyter_gpushare.gate.pages import Pages, Totals
-from jupyter_gpushare.model.protocol.messages import CellNews, Checkpointed
+from jupyter_gpushare.gate.pages import Totals
+from jupyter_gpushare.model.protocol.messages import CellNews
 from jupyter_gpushare.model.status.snapshot import KernelStatus
 from jupyter_gpushare.scheduling.events import ClaimChanged, KernelDeclared
 
-BEATS_TO_SILENCE = 2
 BEATS_OF_UTILIZATION = 5
-
-
-@dataclass
-class GatedProcess:
-    pages: Pages
-    exit: ExitWatch
-    last_pulse: int = 0
-    last_changes: int = 0
-    silent_beats: int = 0
-
-    def beat(self) -> bool:
-        """True if its report has changed since the last."""
-        self.pages.beat()
-        pulse, changes = self.pages.pulse(), self.pages.memory_changes()
-        has_stirred = pulse != self.last_pulse or changes != self.last_changes
-        self.silent_beats = self.silent_beats + 1 if pulse == self.last_pulse else 0
-        self.last_pulse, self.last_changes = pulse, changes
-        return has_stirred
-
-    def claim(self) -> frozenset[str]:
-        """A process that has been stopped, by a signal or a debugger, holds nobody up."""
-        is_silent = self.silent_beats >= BEATS_TO_SILENCE and self.pages.pulse() == self.last_pulse
-        return frozenset() if is_silent else self.pages.claim()
 
 
 @dataclass(eq=False)
@@ -45,14 +22,13 @@ class Member:
     declared: KernelDeclared
     identity: Identity
     uid: int
+    host_headroom: InitVar[int]
     owner: ExitWatch | None = None
     """The process that attached."""
     session: Connection | None = None
     session_is_settled: bool = False
     """Its first declaration, which only says how things stand, has been heard."""
     gates: dict[Connection, GatedProcess] = field(default_factory=dict)
-    checkpointer: tuple[Connection, Checkpointed] | None = None
-    """While the owner is deeply parked."""
     departed: Totals = field(default_factory=Totals)
     owners_share: Totals = field(default_factory=Totals)
     """Of `departed`. The owner's gate brings it along if it comes back."""
@@ -66,9 +42,21 @@ class Member:
     sampled_pids: set[int] = field(default_factory=set)
     _history: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=BEATS_OF_UTILIZATION))
 
+    def __post_init__(self, host_headroom: int) -> None:
+        self.checkpointer = Checkpointer(lambda: self.session, host_headroom)
+
     @property
     def id(self) -> str:
         return self.declared.info.id
+
+    @property
+    def is_checkpointed(self) -> bool:
+        return self.checkpointer.connection is not None
+
+    def holders(self, deep: bool = False) -> list[Holder]:
+        """With `deep`, the checkpointer takes the place of the owner's gate."""
+        gates = [gate for gate in self.gates.values() if not (deep and self.is_owners(gate))]
+        return [self.checkpointer, *gates] if deep or self.is_checkpointed else [*gates]
 
     def pids(self) -> list[int]:
         """The owner's first."""
@@ -100,13 +88,13 @@ class Member:
 
     def beat(self, now: float) -> bool:
         """True if any of its reports has changed since the last."""
-        has_stirred = False
+        has_changed = False
         for gate in self.gates.values():
-            has_stirred |= gate.beat()
-        if has_stirred:
+            has_changed |= gate.beat()
+        if has_changed:
             self.last_totals, self.row = self.totals(), None
         self._history.append((now, self.last_totals.gpu_seconds))
-        return has_stirred
+        return has_changed
 
     def add_gate(self, connection: Connection, gate: GatedProcess) -> None:
         self.gates[connection], self.row = gate, None

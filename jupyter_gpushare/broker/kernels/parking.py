@@ -1,36 +1,29 @@
 """Carries out parks and wakes over all of a kernel's processes, and tells the scheduler how memory stands."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import cast
 
+from jupyter_gpushare.broker.kernels.holders import Holder
 from jupyter_gpushare.broker.kernels.holdings import read_holdings, sources_of
 from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.model.containers.round_robin import RoundRobin
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED, MoveOutcome
-from jupyter_gpushare.model.protocol.messages import Checkpoint, CheckpointerNews, Done, Refusal
+from jupyter_gpushare.model.protocol.messages import Done, Refusal
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.events import Answer, Event, MemoryChanged, Park, ParkEnded
-from jupyter_gpushare.scheduling.idleness import Offers
+from jupyter_gpushare.scheduling.memory.idleness import Offers
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
-# A gate that has not begun by then has been stopped. A checkpoint gives no sign until it is over.
-BEGINNING_SECONDS = 3
-CHECKPOINT_SECONDS = 600
 OFFERS_A_BEAT = 32
 
 
 @dataclass
 class _Move:
     is_wake: bool
-    began: float = field(default_factory=time.monotonic)
-    orders: dict[Connection, int] = field(default_factory=dict)
-    awaits_checkpointer: bool = False
+    pending: list[Holder]
     outcomes: set[MoveOutcome] = field(default_factory=set)
-    reason: str | None = None
     callers: list[Connection] = field(default_factory=list)
     """They are answered when it ends."""
 
@@ -40,11 +33,9 @@ class Mover:
         self,
         scheduler: Scheduler,
         members: Mapping[str, Member],
-        handle: Callable[[Event], None],
-        host_headroom: int,
+        handle: Callable[[Event], object],
     ) -> None:
         self._scheduler, self._members, self._handle = scheduler, members, handle
-        self._host_headroom = host_headroom
         self._moves: dict[Member, _Move] = {}
         self._offers = Offers()
         self._offer_order = RoundRobin(members, OFFERS_A_BEAT)
@@ -58,7 +49,7 @@ class Mover:
         # Looked at first, so that the holdings are no older than the end of the move.
         has_ended = move is not None and self._has_ended(member, move)
         if sources_of(member) != self._sources.get(member):
-            holdings, known = read_holdings(member), self._scheduler.kernels[member.id].holdings
+            holdings, known = read_holdings(member), self._scheduler.kernels[member.id].memory.holdings
             if holdings.demand and holdings.demand != known.demand:
                 # The others do not ring for each allocation, and whom to park depends on them.
                 self.read_growth(but_for=member)
@@ -68,7 +59,11 @@ class Mover:
 
     def read_growth(self, but_for: Member | None = None) -> None:
         for other in self._members.values():
-            if other is not but_for and other.has_allocated() and not self._scheduler.kernels[other.id].need:
+            if (
+                other is not but_for
+                and other.has_allocated()
+                and not self._scheduler.kernels[other.id].memory.need
+            ):
                 self._tell_holdings(other)
 
     def offer(self) -> None:
@@ -83,35 +78,23 @@ class Mover:
 
     def forget(self, member: Member) -> None:
         self._sources.pop(member, None)
-        for caller in self._moves.pop(member, _Move(False)).callers:
+        for caller in self._moves.pop(member, _Move(False, [])).callers:
             caller.send(Refusal("The kernel has ended."))
 
     def park(self, member: Member, park: Park) -> None:
         if earlier := self._moves.get(member):
             for caller in earlier.callers:
                 caller.send(Refusal("It was parked again meanwhile."))
-        move = self._moves[member] = _Move(is_wake=False)
-        if park.deep and member.session and not member.checkpointer:
-            move.awaits_checkpointer = True
-            member.session.send(Checkpoint(park.kind == "park as asked", self._host_headroom))
-        for connection, gate in member.gates.items():
-            if not member.is_owners(gate) or not (move.awaits_checkpointer or member.checkpointer):
-                move.orders[connection] = gate.pages.move(park.kind)
-                connection.nudge()
-        if member.checkpointer:
-            move.outcomes.add("done")
-        asyncio.get_running_loop().call_soon(self.read, member)
+        holders = member.holders(deep=park.deep or member.is_checkpointed)
+        for holder in holders:
+            holder.park(park)
+        self._begin(member, _Move(False, holders))
 
     def wake(self, member: Member) -> None:
-        if member in self._moves:
-            return
-        move = self._moves[member] = _Move(is_wake=True, awaits_checkpointer=member.checkpointer is not None)
-        if member.checkpointer:
-            member.checkpointer[0].send(CheckpointerNews("wanted"))
-        for connection, gate in member.gates.items():
-            move.orders[connection] = gate.pages.move("wake")
-            connection.nudge()
-        asyncio.get_running_loop().call_soon(self.read, member)
+        if member not in self._moves:
+            for holder in member.holders():
+                holder.wake()
+            self._begin(member, _Move(True, member.holders()))
 
     def is_parking(self, member: Member) -> bool:
         return member in self._moves and not self._moves[member].is_wake
@@ -129,69 +112,43 @@ class Mover:
         if move is None or not move.is_wake:
             return False
         del self._moves[member]
-        for connection in move.orders.keys() & member.gates.keys():
-            member.gates[connection].pages.withdraw_move()
-            connection.nudge()
-        if member.checkpointer:
-            member.checkpointer[0].send(CheckpointerNews("unwanted"))
+        for holder in move.pending:
+            holder.call_off_wake()
         for caller in move.callers:
             caller.send(Refusal("The wake was cancelled."))
         return True
 
-    def declined(self, member: Member, reason: str) -> None:
-        if (move := self._moves.get(member)) and move.awaits_checkpointer:
-            move.awaits_checkpointer, move.reason = False, reason
-            move.outcomes.add("failed")
-            self.read(member)
-
     def answer(self, member: Member, answer: Answer) -> None:
-        connection, _ = cast(tuple[Connection, int], answer.demand.episode)
-        if gate := member.gates.get(connection):
-            gate.pages.answer(answer.demand.serial, answer.reply)
-            connection.nudge()
-        elif answer.reply in ("go", "cancelled"):
-            connection.send(CheckpointerNews("go" if answer.reply == "go" else "cancelled"))
+        for holder in member.holders():
+            if holder.number == answer.demand.holder:
+                holder.answer(answer.demand.serial, answer.reply)
+
+    def _begin(self, member: Member, move: _Move) -> None:
+        self._moves[member], member.checkpointer.declined = move, None
+        asyncio.get_running_loop().call_soon(self.read, member)
 
     def _tell_holdings(self, member: Member) -> None:
         self._sources[member] = sources_of(member)
         holdings = read_holdings(member)
-        if holdings != self._scheduler.kernels[member.id].holdings:
+        if holdings != self._scheduler.kernels[member.id].memory.holdings:
             self._handle(MemoryChanged(member.id, holdings))
 
     def _has_ended(self, member: Member, move: _Move) -> bool:
-        waited = time.monotonic() - move.began
-        for connection, order in list(move.orders.items()):
-            if gate := member.gates.get(connection):
-                report = gate.pages.memory()
-                if report.move_done == order:
-                    move.outcomes.add(report.move_outcome)
-                elif not move.is_wake and report.park_state == "here" and waited > BEGINNING_SECONDS:
-                    gate.pages.withdraw_move()
-                    move.outcomes.add("silent")
-                else:
-                    continue
-            del move.orders[connection]
-        if move.awaits_checkpointer and (member.checkpointer is None) == move.is_wake:
-            move.awaits_checkpointer = False
-            move.outcomes.add("done")
-        elif (
-            move.awaits_checkpointer
-            and not move.is_wake
-            and (waited > CHECKPOINT_SECONDS or not member.session)
-        ):
-            move.awaits_checkpointer = False
-            move.outcomes.add("silent")
-        return not move.orders and not move.awaits_checkpointer
+        living = {member.checkpointer, *member.gates.values()}
+        outcomes = {holder: holder.outcome() for holder in move.pending if holder in living}
+        move.outcomes.update(filter(None, outcomes.values()))
+        move.pending = [holder for holder, outcome in outcomes.items() if outcome is None]
+        return not move.pending
 
     def _end(self, member: Member, move: _Move) -> None:
         del self._moves[member]
         failures = sorted(move.outcomes - {"done", "nothing"})
         outcome: MoveOutcome = failures[0] if failures else "done" if "done" in move.outcomes else "nothing"
-        holdings = self._scheduler.kernels[member.id].holdings
+        holdings = self._scheduler.kernels[member.id].memory.holdings
         if not move.is_wake:
             self._handle(ParkEnded(member.id, outcome))
         self.offer()
-        why = move.reason or WHY_NOT_MOVED.get(outcome)
+        why = member.checkpointer.declined or WHY_NOT_MOVED.get(outcome)
         if failures:
             reply: Done | Refusal = Refusal(f"It was not {'woken' if move.is_wake else 'parked'}: {why}.")
         elif move.is_wake:
@@ -206,7 +163,7 @@ class Mover:
                 else "Its context stays"
             )
             reply = Done(
-                f"Parked {format_size(parked)}." + ("" if member.checkpointer else f" {stays} on the GPU.")
+                f"Parked {format_size(parked)}." + ("" if member.is_checkpointed else f" {stays} on the GPU.")
             )
         for caller in move.callers:
             caller.send(reply)

@@ -15,7 +15,7 @@ from jupyter_gpushare.model.containers.round_robin import RoundRobin
 from jupyter_gpushare.model.errors import BrokerError
 from jupyter_gpushare.model.status.records import CellRecord, Neighbour
 from jupyter_gpushare.scheduling.events import Expectation, KernelDeclared
-from jupyter_gpushare.scheduling.state import Kernel
+from jupyter_gpushare.scheduling.kernel import Kernel
 
 FLUSH_SECONDS = 3
 CHARGES_A_BEAT = 32
@@ -79,15 +79,15 @@ class Recorder:
         """Records its last cell if that is over, GPU work and all."""
         account, kernel = self._account(member), self._kernels[member.id]
         cell = account.cell
-        if cell and cell.ended and (even_if_working or not kernel.claim):
+        if cell and cell.ended and (even_if_working or not kernel.compute.claim):
             totals, account.cell = member.totals(), None
             self._record(kernel, cell, totals.minus(account.before_cell))
             account.before_cell = member.last_totals = totals
 
-    def beat(self, stirred: Iterable[Member]) -> None:
+    def beat(self, changed: Iterable[Member]) -> None:
         """The others only hold memory, and are charged a few at a time."""
         now = time.monotonic()
-        for member in {*stirred, *self._charge_order.next_few()}:
+        for member in {*changed, *self._charge_order.next_few()}:
             self._charge(member, now)
         if now - self._flushed_at >= FLUSH_SECONDS:
             self.flush()
@@ -124,14 +124,16 @@ class Recorder:
         # A gate that comes from an earlier broker brings along totals that have been charged already.
         most = elapsed + COUNTING_SLACK_SECONDS
         amounts = [
-            min(fresh.gpu_seconds, most * max(len(kernel.used), 1)),
-            sum(kernel.memory.values()) * elapsed / GIB_HOUR,
+            min(fresh.gpu_seconds, most * max(len(kernel.compute.used), 1)),
+            sum(kernel.memory.sampled.values()) * elapsed / GIB_HOUR,
             kernel.waited - account.charged_wait,
             min(fresh.yielded_seconds, most),
         ]
         if account.cell is None:
             # Work that has only just begun may be that of a cell whose declaration is still on its way.
-            account.before_cell = max(account.before_cell, account.charged) if kernel.claim else totals
+            account.before_cell = (
+                max(account.before_cell, account.charged) if kernel.compute.claim else totals
+            )
         account.charged, account.charged_wait, account.charged_at = totals, kernel.waited, now
         if any(amounts):
             start = int(time.time()) // tables.USAGE_STEP_SECONDS * tables.USAGE_STEP_SECONDS
@@ -151,7 +153,7 @@ class Recorder:
             for (user, name), slowed in tally.slowed_by.items()
         ]
         # Its GPU work may have outlasted its Python.
-        lasted = max(cell.ended or 0, kernel.last_ran) - cell.started
+        lasted = max(cell.ended or 0, kernel.compute.last_ran) - cell.started
         if cell.was_queued and not cell.was_admitted and not used.launches:
             lasted = 0  # It was refused or cancelled.
         record = CellRecord(

@@ -6,7 +6,8 @@ from dataclasses import replace
 from jupyter_gpushare.broker.access.site import Site
 from jupyter_gpushare.broker.kernels.dispatcher import Dispatcher
 from jupyter_gpushare.broker.kernels.exits import ExitWatch
-from jupyter_gpushare.broker.kernels.members import GatedProcess, Member
+from jupyter_gpushare.broker.kernels.holders import GatedProcess
+from jupyter_gpushare.broker.kernels.members import Member
 from jupyter_gpushare.broker.transport.connection import Connection
 from jupyter_gpushare.gate.pages import Pages
 from jupyter_gpushare.model.errors import UsageError
@@ -20,7 +21,7 @@ from jupyter_gpushare.model.protocol.messages import (
     id_from,
 )
 from jupyter_gpushare.model.values.text import printable
-from jupyter_gpushare.scheduling.events import KernelDeclared
+from jupyter_gpushare.scheduling.events import AttachAsked, KernelDeclared
 from jupyter_gpushare.scheduling.limits import within
 
 
@@ -41,9 +42,8 @@ class Registry:
     def attach(self, connection: Connection, request: Attach) -> Member:
         self._check(connection, request.kernel)
         identity = connection.identity
-        info = self._scheduler.admit(
-            request.kernel, request.choose_from, identity.name, self._site.terms(identity)
-        )
+        terms = self._site.terms(identity)
+        info = self._dispatcher.place(AttachAsked(request.kernel, identity.name, terms, request.choose_from))
         member = self._own(connection, info)
         self._dispatcher.declare(member, replace(member.declared, info=info))
         self.changes += 1
@@ -77,9 +77,11 @@ class Registry:
         try:
             # A child's ticket may be out of date, so it only counts where the kernel is unknown.
             member = self._member(connection, info)
-            member.add_gate(connection, GatedProcess(pages, ExitWatch(connection.pid, connection.close)))
+            member.add_gate(
+                connection, GatedProcess(pages, connection, ExitWatch(connection.pid, connection.close))
+            )
             self._by_connection[connection] = member
-            if orders := self._scheduler.kernels[member.id].orders:
+            if orders := self._scheduler.kernels[member.id].compute.orders:
                 pages.give(orders.hold, orders.in_flight, orders.is_barred)
             self._dispatcher.mover.offer_to(member)
             self.changes += 1
@@ -88,20 +90,22 @@ class Registry:
             for file in pages.files:
                 os.close(file)
 
-    def keep(self, connection: Connection, request: Checkpointed) -> None:
+    def checkpointed(self, connection: Connection, request: Checkpointed) -> None:
         member = self.known(request.kernel)
         self._check_user(member, connection)
-        if not member.checkpointer or member.checkpointer[0] is not connection:
+        if member.checkpointer.connection is not connection:
             if connection in self._by_connection:
                 raise UsageError("A checkpointer needs a connection of its own.")
-            if member.checkpointer:
-                self._dismiss(member.checkpointer[0])
-        member.checkpointer, self._by_connection[connection] = (connection, request), member
+            if member.checkpointer.connection:
+                self._dismiss(member.checkpointer.connection)
+        self._by_connection[connection] = member
+        member.checkpointer.connected(connection, request)
         self._dispatcher.mover.read(member)
 
     def decline(self, connection: Connection, request: Decline) -> None:
         if member := self._by_connection.get(connection):
-            self._dispatcher.mover.declined(member, printable(request.reason))
+            member.checkpointer.declined = printable(request.reason)
+            self._dispatcher.mover.read(member)
 
     def apply_terms(self) -> None:
         """After the site's settings have changed."""
@@ -120,8 +124,8 @@ class Registry:
         if gate := member.remove_gate(connection):
             gate.exit.cancel()
             gate.pages.give(hold=False, in_flight=None)
-        if member.checkpointer and member.checkpointer[0] is connection:
-            member.checkpointer = None
+        if member.checkpointer.connection is connection:
+            member.checkpointer.disconnected()
         self._dispatcher.read(member)
         if member.session is connection:
             member.session = None
@@ -156,7 +160,7 @@ class Registry:
         if info.id not in self._members:
             identity = connection.identity
             declared = KernelDeclared(info, identity.name, terms=self._site.terms(identity))
-            self._members[info.id] = Member(declared, identity, connection.uid)
+            self._members[info.id] = Member(declared, identity, connection.uid, self._host_headroom)
             self._dispatcher.handle(declared)
         return self._members[info.id]
 
@@ -185,8 +189,8 @@ class Registry:
     def _drop_if_empty(self, member: Member) -> None:
         self.changes += 1
         if not member.owner and not member.gates:
-            if member.checkpointer:
-                self._dismiss(member.checkpointer[0])
+            if member.checkpointer.connection:
+                self._dismiss(member.checkpointer.connection)
             self._dispatcher.drop(member)
 
 

@@ -11,8 +11,8 @@ from jupyter_gpushare.model.protocol.memory import by_gpu
 from jupyter_gpushare.model.status.snapshot import BrokerKind, BrokerStatus, GpuStatus, KernelStatus, Status
 from jupyter_gpushare.model.version import VERSION
 from jupyter_gpushare.scheduling.events import GpusSampled
+from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.scheduler import Scheduler
-from jupyter_gpushare.scheduling.state import Kernel
 
 
 def _attribute(sample: Sample, members: Collection[Member]) -> GpusSampled:
@@ -112,7 +112,7 @@ class StatusDocument:
 
 
 def _describe(member: Member, kernel: Kernel, gpus: tuple[GpuStatus, ...], now: float) -> KernelStatus:
-    in_use = kernel.used.union(member.memory, kernel.info.gpus if member.owner else ())
+    in_use = kernel.compute.used.union(member.memory, kernel.info.gpus if member.owner else ())
     indices = tuple(gpu.index for gpu in gpus if gpu.uuid in in_use)
     is_measured = len(indices) == len(in_use) and None not in member.memory.values()
     totals = member.totals() if kernel.info.gated or not member.owner else None
@@ -126,10 +126,10 @@ def _describe(member: Member, kernel: Kernel, gpus: tuple[GpuStatus, ...], now: 
         priority=kernel.priority,
         state=kernel.state,
         memory_used=sum(size or 0 for size in member.memory.values()) if is_measured else None,
-        memory_parked=sum(kernel.holdings.parked.values()),
+        memory_parked=sum(kernel.memory.holdings.parked.values()),
         utilization=member.utilization(now, totals.gpu_seconds) if totals else None,
         gated=totals is not None,
-        long_running=kernel.is_long,
+        long_running=kernel.compute.is_long,
         pids=tuple(dict.fromkeys([*pids, *sorted(member.sampled_pids)])),
         gpu_seconds=round(totals.gpu_seconds, 3) if totals else None,
         yielded_seconds=round(totals.yielded_seconds, 3) if totals else None,
@@ -152,7 +152,7 @@ def _cap(kernel: Kernel, gpus: tuple[GpuStatus, ...]) -> int | None:
 
 
 def _idle_seconds(kernel: Kernel, now: float) -> float:
-    return 0 if kernel.claim or kernel.executing else _tenths(now - kernel.active_at)
+    return 0 if kernel.compute.claim or kernel.executing else _tenths(now - kernel.active_at)
 
 
 def _tenths(seconds: float) -> float:

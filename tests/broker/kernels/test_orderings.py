@@ -80,7 +80,7 @@ def test_memory_that_comes_and_goes_between_two_beats_is_not_remembered(rig):
     gate.hold(1), rig.beat()
     gate.hold(9), rig.call(rig.service._dispatcher.mover.read_growth)
     gate.hold(1), rig.beat()
-    assert rig.scheduler.kernels[KERNEL.id].holdings.movable == {"A": 1}
+    assert rig.scheduler.kernels[KERNEL.id].memory.holdings.movable == {"A": 1}
 
 
 def test_a_kernel_that_dies_in_a_cell_is_charged_and_recorded(rig):

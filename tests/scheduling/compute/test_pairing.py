@@ -24,7 +24,7 @@ class Bench(World):
         self.tell(events.ClaimChanged(name, frozenset(gpus), False, frozenset("A"), int(self.done[name])))
 
     def step(self, step=STEP):
-        running = [name for name, kernel in self.scheduler.kernels.items() if kernel.granted]
+        running = [name for name, kernel in self.scheduler.kernels.items() if kernel.compute.granted]
         for name in running:
             self.done[name] += step * RATE / (self.slowdowns[name] if len(running) > 1 else 1)
         self.now += step
@@ -110,7 +110,7 @@ def test_long_equals_do_whichever_gets_more_done(slowdowns, least, most, verb):
     before, verbs = bench.done.total(), Counter()
     for _ in range(1500):
         bench.step(0.04)
-        verbs[bench.scheduler.kernels["a"].decision.verb] += 1
+        verbs[bench.scheduler.kernels["a"].compute.decision.verb] += 1
     assert least <= (bench.done.total() - before) / (60 * RATE) <= most + 1e-6
     assert verbs.most_common(1)[0][0] == verb
 
@@ -118,4 +118,4 @@ def test_long_equals_do_whichever_gets_more_done(slowdowns, least, most, verb):
 def test_a_long_job_keeps_little_of_the_many_cells_that_it_has_run_beside():
     bench = pair(1.05)
     beside = [bench.cell(f"cell {number}", launches=40)[1] for number in range(20) for _ in range(4)]
-    assert sum(beside) >= 20 > 2 * len(bench.scheduler.kernels["back"].stints)
+    assert sum(beside) >= 20 > 2 * len(bench.scheduler.kernels["back"].compute.intervals)

@@ -205,7 +205,7 @@ def test_among_several_users_a_reading_is_not_taken_on_trust():
     world.add("idle", 4, user="other", idle=5)
     world.add("asker", 0)
     world.wanted["asker"] = 1, "allocation", 2
-    lie = events.Demand(1, 0, "allocation", {"A": 2 * GIB}, free={"A": 0})
+    lie = events.Demand(0, 1, 0, "allocation", {"A": 2 * GIB}, free={"A": 0})
     world.tell(events.MemoryChanged("asker", events.Holdings(demand=lie)))
     world.settle()
     assert (world.verdicts, world.parks) == ({"asker": "go"}, [])
@@ -222,7 +222,7 @@ def test_a_wake_that_keeps_failing_does_not_block_the_line():
     world = Card()
     world.add("failing", 0), world.add("asker", 0)
     for attempt in range(5):
-        demand = events.Demand("wake", attempt, "wake", {"A": GIB})
+        demand = events.Demand(0, 0, attempt, "wake", {"A": GIB})
         world.tell(events.MemoryChanged("failing", events.Holdings(demand=demand)))
         world.want("asker", 2) if attempt == 1 else world.pass_time(0.5)
     assert world.verdicts == {"asker": "go"}

@@ -3,8 +3,8 @@
 import heapq
 from collections.abc import Collection, Sequence
 
-from jupyter_gpushare.scheduling.state import Kernel
-from jupyter_gpushare.scheduling.waits import Cell
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.queue.state import Cell
 
 UNKNOWN = float("inf")
 

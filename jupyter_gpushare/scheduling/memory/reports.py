@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.events import Holdings
-from jupyter_gpushare.scheduling.state import Kernel
-from jupyter_gpushare.scheduling.waits import Need
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.memory.readings import Readings
+from jupyter_gpushare.scheduling.memory.state import Need
 
 # How long before the broker saw it a first reading may have been taken.
 READING_DELAY_SECONDS = 0.05
@@ -15,36 +16,38 @@ RETRY_FOLLOWS_SECONDS = 10.0
 LARGEST_CONTEXT = CAP_MARGIN = 2 << 30
 
 
-def take(kernel: Kernel, holdings: Holdings, cards: Cards, now: float) -> None:
-    before, need, demand = kernel.holdings, kernel.need, holdings.demand
-    kernel.holdings = holdings
-    kernel.tally.peak_memory = max(kernel.tally.peak_memory, kernel.held_memory)
+def take(kernel: Kernel, holdings: Holdings, readings: Readings, is_recovering: bool, now: float) -> None:
+    before, need, demand = kernel.memory.holdings, kernel.memory.need, holdings.demand
+    kernel.memory.holdings = holdings
+    kernel.tally.note_memory(kernel.memory.held)
     if before.is_parked and not holdings.is_parked:
-        kernel.busy_since, kernel.was_evicted = now, False
-        kernel.note_gpu_use(now)
+        kernel.memory.busy_since, kernel.memory.was_evicted = now, False
+        kernel.memory.note_gpu_use(now)
     elif sum(holdings.resident.values()) > sum(before.resident.values()):
-        kernel.note_gpu_use(now)
+        kernel.memory.note_gpu_use(now)
     if before.parked != holdings.parked:
-        cards.note_change({*before.parked, *holdings.parked}, now)
-    if need and need.insists and (holdings.is_parked or kernel.leaving_since is not None):
-        kernel.refused_at = now  # The retry comes back after the wake, and must still count as one.
+        readings.note_change({*before.parked, *holdings.parked}, now)
+    if need and need.insists and (holdings.is_parked or kernel.memory.leaving_since is not None):
+        kernel.memory.refused_at = now  # The retry comes back after the wake, and must still count as one.
     if need and need.demand == demand:
         return
     if need and need.reply == "go":
-        cards.note_change(need.needed, now)
+        readings.note_change(need.needed, now)
         if not need.is_bounded:
             need.since = now  # Or one that keeps failing would head the line for ever.
     if demand is None:
-        kernel.need = None
-    elif need and need.demand and need.demand.episode == demand.episode:
+        kernel.memory.need = None
+    elif (
+        need and need.demand and (need.demand.holder, need.demand.episode) == (demand.holder, demand.episode)
+    ):
         need.take(demand, measured_at=need.answered_at if need.reply == "again" else now)
     else:
         # An earlier broker may have refused it.
-        insists = now - kernel.refused_at < RETRY_FOLLOWS_SECONDS or now < cards.opens_at
-        kernel.need = Need(demand.kind, since=now, insists=insists)
-        kernel.need.take(demand, measured_at=now - READING_DELAY_SECONDS)
+        insists = now - kernel.memory.refused_at < RETRY_FOLLOWS_SECONDS or is_recovering
+        kernel.memory.need = Need(demand.kind, since=now, insists=insists)
+        kernel.memory.need.take(demand, measured_at=now - READING_DELAY_SECONDS)
     if need or demand:
-        kernel.note_gpu_use(now)
+        kernel.memory.note_gpu_use(now)
 
 
 def credible(kernel: Kernel, holdings: Holdings, cards: Cards) -> Holdings:

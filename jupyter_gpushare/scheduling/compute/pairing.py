@@ -1,13 +1,13 @@
 """Learns which pairs get along, and lets those run side by side.
 
-Progress is launches for each second with the GPU. It is measured over stints: a whole cell, or one second of
-a longer run. A piece of work is known by its user and the hash of its cell, so a repeated cell is the same
+Progress is launches for each second with the GPU. It is measured over intervals: a whole cell, or one second
+of a longer run. A piece of work is known by its user and the hash of its cell, so a repeated cell is the same
 work.
 
 - Work is protected until its pace alone is known and steady. Every so often it runs alone again.
-- Then one outranked kernel may run beside it. As soon as that has cost the stint what its tolerance allows,
-  or a stint ends over the tolerance, the other is paused again. The worse and the oftener, the later it is
-  retried.
+- Then one outranked kernel may run beside it. As soon as that has cost the interval what its tolerance
+  allows, or an interval ends over the tolerance, the other is paused again. The worse and the oftener, the
+  later it is retried.
 - Two long kernels of one class and weight run together if between them they get a tenth more done than by
   turns.
 """
@@ -16,13 +16,14 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 from jupyter_gpushare.model.containers.recent import Recent
-from jupyter_gpushare.scheduling.ranking import Rank
-from jupyter_gpushare.scheduling.state import Decision, Kernel, Stint
-from jupyter_gpushare.scheduling.waits import NEVER
+from jupyter_gpushare.scheduling.compute.ranking import Rank
+from jupyter_gpushare.scheduling.compute.state import Decision, Interval
+from jupyter_gpushare.scheduling.config import NEVER
+from jupyter_gpushare.scheduling.kernel import Kernel
 
-STINT_SECONDS = 1.0
-STINTS_TO_KNOW = 3
-STINTS_BETWEEN_ALONE = 15
+INTERVAL_SECONDS = 1.0
+INTERVALS_TO_KNOW = 3
+INTERVALS_BETWEEN_ALONE = 15
 NEW_SAMPLE_WEIGHT = 0.3
 WORTHWHILE_GAIN = 1.1
 LEAST_PACE_TOGETHER = 0.4
@@ -32,25 +33,25 @@ RETRY_GROWTH = 4
 LONGEST_RETRY_SECONDS = 600.0
 SHORTEST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.001, 0.02
 MOST_REMEMBERED = 10_000
-MOST_OPEN_STINTS = 8
+MOST_OPEN_INTERVALS = 8
 
 
 @dataclass
 class Pace:
     rate: float
-    stint_seconds: float
+    interval_seconds: float
     spread: float = 0
-    """How far a stint's rate usually is from `rate`, as a share of it."""
-    stints: int = 1
-    stints_since_alone: int = 0
+    """How far an interval's rate usually is from `rate`, as a share of it."""
+    intervals: int = 1
+    intervals_since_alone: int = 0
 
-    def take(self, stint: Stint) -> None:
-        weight = max(NEW_SAMPLE_WEIGHT, 1 / self.stints)
-        rate = stint.launches / stint.seconds
+    def take(self, interval: Interval[Kernel]) -> None:
+        weight = max(NEW_SAMPLE_WEIGHT, 1 / self.intervals)
+        rate = interval.launches / interval.seconds
         self.spread += weight * (abs(rate / self.rate - 1) - self.spread)
         self.rate += weight * (rate - self.rate)
-        self.stint_seconds += weight * (stint.seconds - self.stint_seconds)
-        self.stints, self.stints_since_alone = self.stints + 1, 0
+        self.interval_seconds += weight * (interval.seconds - self.interval_seconds)
+        self.intervals, self.intervals_since_alone = self.intervals + 1, 0
 
 
 @dataclass
@@ -78,41 +79,45 @@ class Pairing:
 
     def advance(self, kernels: Collection[Kernel], elapsed: float) -> None:
         for kernel in kernels:
-            if kernel.granted and not kernel.is_measuring:
-                partner = kernel.partner
+            if kernel.compute.granted and not kernel.is_measuring:
+                partner = kernel.compute.partner
                 key = partner.work if partner else None
-                if key not in kernel.stints:
-                    # A long job meets one short cell after another, and never has a whole stint with most.
-                    if len(kernel.stints) >= MOST_OPEN_STINTS:
-                        del kernel.stints[next(work for work in kernel.stints if work is not None)]
-                    kernel.stints[key] = Stint(partner, kernel.role)
-                kernel.stint = kernel.stints[key]
-                kernel.stint.seconds += elapsed
+                if key not in kernel.compute.intervals:
+                    # A long job meets one short cell after another, and never has a whole interval with most.
+                    if len(kernel.compute.intervals) >= MOST_OPEN_INTERVALS:
+                        del kernel.compute.intervals[
+                            next(work for work in kernel.compute.intervals if work is not None)
+                        ]
+                    kernel.compute.intervals[key] = Interval(partner, kernel.compute.role)
+                kernel.compute.interval = kernel.compute.intervals[key]
+                kernel.compute.interval.seconds += elapsed
 
     def take_launches(self, kernel: Kernel, launches: int, now: float) -> None:
-        fresh, kernel.launches = max(launches - kernel.launches, 0), launches
-        if (stint := kernel.stint) is None:
+        fresh, kernel.compute.launches = max(launches - kernel.compute.launches, 0), launches
+        if (interval := kernel.compute.interval) is None:
             return
-        stint.launches += fresh
+        interval.launches += fresh
         pace = self._paces.get(kernel.work)
         is_spent = (
             pace is not None
-            and stint.role == "lead"
-            and stint.seconds - stint.launches / pace.rate > self._allowance(kernel, pace)
+            and interval.role == "lead"
+            and interval.seconds - interval.launches / pace.rate > self._allowance(kernel, pace)
         )
-        if is_spent or stint.seconds >= STINT_SECONDS:
-            kernel.stints = {key: other for key, other in kernel.stints.items() if other is not stint}
-            kernel.stint, kernel.is_split = None, True
-            self._judge(kernel, stint, now, is_spent)
+        if is_spent or interval.seconds >= INTERVAL_SECONDS:
+            kernel.compute.intervals = {
+                key: other for key, other in kernel.compute.intervals.items() if other is not interval
+            }
+            kernel.compute.interval, kernel.compute.is_split = None, True
+            self._judge(kernel, interval, now, is_spent)
 
     def end_cell(self, kernel: Kernel, now: float) -> None:
-        """A part of a cell says little of the whole, so only a cell that had one stint counts."""
-        if len(kernel.stints) == 1 and not kernel.is_split:
-            self._judge(kernel, next(iter(kernel.stints.values())), now, is_spent=False)
-        kernel.stints, kernel.stint, kernel.is_split = {}, None, False
+        """A part of a cell says little of the whole, so only a cell that had one interval counts."""
+        if len(kernel.compute.intervals) == 1 and not kernel.compute.is_split:
+            self._judge(kernel, next(iter(kernel.compute.intervals.values())), now, is_spent=False)
+        kernel.compute.intervals, kernel.compute.interval, kernel.compute.is_split = {}, None, False
 
     def end_cell_if_over(self, kernel: Kernel, now: float) -> None:
-        if kernel.code and kernel.stints and not kernel.executing and not kernel.claim:
+        if kernel.code and kernel.compute.intervals and not kernel.executing and not kernel.compute.claim:
             self.end_cell(kernel, now)
 
     def pair_up(
@@ -127,22 +132,26 @@ class Pairing:
         partners: dict[Kernel, Kernel] = {}
         for lead in leads:
             for other in refused:
-                if lead.claim.isdisjoint(other.claim) or other in partners.values():
+                if lead.compute.claim.isdisjoint(other.compute.claim) or other in partners.values():
                     continue
                 are_equals = ranks[lead].takes_turns_with(ranks[other])
-                is_free = lead not in partners and all(holders.get(gpu) is lead for gpu in other.claim)
+                is_free = lead not in partners and all(
+                    holders.get(gpu) is lead for gpu in other.compute.claim
+                )
                 is_allowed, why = (
                     self._for_equals(lead, other, now) if are_equals else self._for_guest(lead, other, now)
                 )
                 if is_allowed and is_free:
                     partners[lead] = other
-                    lead.role, other.role = ("equal", "equal") if are_equals else ("lead", "guest")
-                    other.decision = Decision("runs beside", lead, why)
+                    lead.compute.role, other.compute.role = (
+                        ("equal", "equal") if are_equals else ("lead", "guest")
+                    )
+                    other.compute.decision = Decision("runs beside", lead, why)
                     if are_equals:
-                        lead.decision = Decision("runs beside", other, why)
+                        lead.compute.decision = Decision("runs beside", other, why)
                 else:
                     verb = "takes turns with" if are_equals else "yields to"
-                    other.decision = Decision(
+                    other.compute.decision = Decision(
                         verb, lead, "only two share a GPU at a time" if is_allowed else why
                     )
         return partners
@@ -151,7 +160,9 @@ class Pairing:
         """How soon a kernel that has a partner could have used up its tolerance."""
         pace = self._paces.get(kernel.work)
         allowance = (
-            self._allowance(kernel, pace) / 2 if pace and kernel.role == "lead" else LONGEST_LOOK_SECONDS
+            self._allowance(kernel, pace) / 2
+            if pace and kernel.compute.role == "lead"
+            else LONGEST_LOOK_SECONDS
         )
         return min(max(allowance, SHORTEST_LOOK_SECONDS), LONGEST_LOOK_SECONDS)
 
@@ -159,17 +170,17 @@ class Pairing:
         return kernel.tolerance(self._default_tolerance)
 
     def _allowance(self, kernel: Kernel, pace: Pace) -> float:
-        return (self._tolerance(kernel) - 1) * pace.stint_seconds
+        return (self._tolerance(kernel) - 1) * pace.interval_seconds
 
     def _doubt(self, kernel: Kernel, most_spread: float) -> str | None:
         pace = self._paces.get(kernel.work)
-        if pace is None or pace.stints < STINTS_TO_KNOW:
+        if pace is None or pace.intervals < INTERVALS_TO_KNOW:
             return "its pace alone is not yet known"
         if pace.spread > most_spread:
             return "its pace alone is too uneven to show harm"
         return (
             "its pace alone is being measured again"
-            if pace.stints_since_alone >= STINTS_BETWEEN_ALONE
+            if pace.intervals_since_alone >= INTERVALS_BETWEEN_ALONE
             else None
         )
 
@@ -197,24 +208,26 @@ class Pairing:
         doubt = self._doubt(one, SPREAD_OF_EQUALS) or self._doubt(other, SPREAD_OF_EQUALS)
         return (False, "the pace of each alone is not known well enough") if doubt else (True, done)
 
-    def _judge(self, kernel: Kernel, stint: Stint, now: float, is_spent: bool) -> None:
+    def _judge(self, kernel: Kernel, interval: Interval[Kernel], now: float, is_spent: bool) -> None:
         pace = self._paces.get(kernel.work)
-        if stint.partner is None:
-            if stint.launches and stint.seconds > 0:
+        if interval.partner is None:
+            if interval.launches and interval.seconds > 0:
                 if pace:
-                    pace.take(stint)
-                self._paces.keep(kernel.work, pace or Pace(stint.launches / stint.seconds, stint.seconds))
+                    pace.take(interval)
+                self._paces.keep(
+                    kernel.work, pace or Pace(interval.launches / interval.seconds, interval.seconds)
+                )
             return
-        if pace is None or stint.role == "guest":
+        if pace is None or interval.role == "guest":
             return
-        pace.stints_since_alone += 1
-        slowdown = stint.seconds * pace.rate / max(stint.launches, 1)
-        kernel.tally.blame(kernel, stint.partner, max(stint.seconds - stint.launches / pace.rate, 0))
-        key = kernel.work, stint.partner.work
+        pace.intervals_since_alone += 1
+        slowdown = interval.seconds * pace.rate / max(interval.launches, 1)
+        kernel.tally.blame(kernel, interval.partner, max(interval.seconds - interval.launches / pace.rate, 0))
+        key = kernel.work, interval.partner.work
         pair = self._pairs.keep(key, self._pairs.get(key) or Pair())
         pair.slowdown, pair.is_unjudged = max(slowdown, 0.01), True
-        if stint.role == "equal":
-            self._judge_equals(pair, self._pairs.get((stint.partner.work, kernel.work)), now)
+        if interval.role == "equal":
+            self._judge_equals(pair, self._pairs.get((interval.partner.work, kernel.work)), now)
         elif is_spent or slowdown > self._tolerance(kernel):
             pair.fail(slowdown / self._tolerance(kernel), self._tolerance(kernel), now)
         else:

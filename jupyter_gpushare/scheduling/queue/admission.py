@@ -1,4 +1,4 @@
-"""Decides when a queued cell starts. `line` gives their order.
+"""Decides when a queued cell starts. `order` gives their order.
 
 - A cell needs a running slot on each of its GPUs, and the memory that it asked for. Memory promised to a
   running cell counts as taken until that cell has taken it. A parked kernel needs its own memory back too.
@@ -16,13 +16,15 @@
 from collections.abc import Collection
 
 from jupyter_gpushare.model.values.sizes import Size, format_size
-from jupyter_gpushare.scheduling.cards import Cards, some
-from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Admit, Config, Instruction, Refuse
+from jupyter_gpushare.scheduling.cards import Cards
+from jupyter_gpushare.scheduling.config import Config
+from jupyter_gpushare.scheduling.events import Admit, Instruction, Refuse
+from jupyter_gpushare.scheduling.kernel import Kernel, some
+from jupyter_gpushare.scheduling.kernels import Kernels
 from jupyter_gpushare.scheduling.limits import cell_refusal
-from jupyter_gpushare.scheduling.line import line_up
-from jupyter_gpushare.scheduling.state import Kernel
-from jupyter_gpushare.scheduling.waits import Cell, Need
+from jupyter_gpushare.scheduling.memory.readings import Readings
+from jupyter_gpushare.scheduling.queue.order import line_up
+from jupyter_gpushare.scheduling.queue.state import Cell
 
 # Work in flight can be waiting for a launch that is held, as in a collective, so clearing is tried in rounds.
 CLEARING_LIMIT_SECONDS = 2.0
@@ -32,29 +34,30 @@ LEFT_ALONE_SECONDS = 1.0
 
 
 class Admission:
-    def __init__(self, config: Config, cards: Cards, crowd: Crowd) -> None:
-        self._config, self._cards, self._crowd = config, cards, crowd
+    def __init__(self, config: Config, cards: Cards, readings: Readings, everyone: Kernels) -> None:
+        self._config, self._cards, self._readings, self._everyone = config, cards, readings, everyone
         self._rests_until: dict[str, float] = {}
 
-    def advance(self, kernels: Collection[Kernel], now: float) -> None:
-        for kernel in kernels:
+    def advance(self, now: float) -> None:
+        for kernel in self._everyone.active.values():
             if (cell := kernel.cell) and kernel.is_exclusive:
                 lasted, limit = now - cell.phase_since, kernel.terms.longest_exclusive
                 self._rests_until[kernel.user] = max(now + lasted, self._rests_until.get(kernel.user, now))
                 cell.has_lapsed = cell.phase == "running" and limit is not None and lasted > limit
 
-    def decide(self, kernels: Collection[Kernel], now: float, claims_are_fresh: bool) -> list[Instruction]:
+    def decide(self, now: float, claims_are_fresh: bool) -> list[Instruction]:
+        kernels = self._everyone.active.values()
         instructions: list[Instruction] = []
         ahead: list[tuple[Kernel, Cell, bool]] = []
         for kernel, cell in line_up(kernels, self._config.aging, now):
             gpus = set(kernel.info.gpus)
             if impossible := self._impossibility(kernel, cell):
-                cell.phase, cell.need = "refused", None
+                cell.phase, cell.room_wanted = "refused", None
                 instructions.append(Refuse(kernel.id, cell.request.serial, impossible))
                 continue
             neighbours = [k for k in kernels if k is not kernel and not k.info.observed and gpus & k.reach]
             rivals = [entry for entry in ahead if gpus.intersection(entry[0].info.gpus)]
-            cell.memory = cell.request.memory or self._expected_memory(kernel, cell, now)
+            cell.size = cell.request.memory or self._expected_memory(kernel, cell, now)
             shortage = self._memory_shortage(kernel, cell, kernels, claims_are_fresh)
             cell.lacks_memory = shortage is not None
             rest = self._rest(kernel, cell, neighbours, now)
@@ -66,20 +69,17 @@ class Admission:
                 or (self._exclusion(kernel, cell, neighbours, now) if cell.request.exclusive else None)
             )
             # Nobody is parked for a cell that could not start anyway.
-            cell.need = self._need(kernel, cell) if shortage and not hindrance else None
+            cell.room_wanted = self._needed(kernel, cell) if shortage and not hindrance else None
             if obstacle := shortage or hindrance:
                 cell.phase = "waiting"
-            elif cell.request.exclusive and (neighbours or any(map(self._crowd.resting_on, gpus))):
+            elif cell.request.exclusive and (neighbours or any(map(self._everyone.resting_on, gpus))):
                 obstacle = self._clear(kernel, cell, neighbours, now, claims_are_fresh)
             if obstacle:
                 cell.position, cell.reason = len(rivals) + 1, obstacle
                 if not cell.request.measuring and not rest:
                     ahead.append((kernel, cell, shortage is not None))
             else:
-                cell.phase, cell.memory_at_start = "running", dict(kernel.memory)
-                cell.phase_since = now
-                cell.parked_at_start = kernel.holdings.parked
-                kernel.note_gpu_use(now)
+                cell.phase, cell.phase_since = "running", now
                 instructions.append(Admit(kernel.id, cell.request.serial))
         return instructions
 
@@ -90,7 +90,7 @@ class Admission:
             asked, total = self._cards.in_bytes(cell.request.memory, gpu), self._cards.total(gpu)
             caps = self._cards.in_bytes(kernel.info.memory_cap, gpu), self._cards.limit(kernel, gpu)
             cap = min(filter(None, caps), default=0)
-            held = kernel.holdings.resident.get(gpu, 0) + kernel.holdings.parked.get(gpu, 0)
+            held = kernel.memory.holdings.resident.get(gpu, 0) + kernel.memory.holdings.parked.get(gpu, 0)
             head = f"The cell asks for {format_size(asked)}, but"
             if total is not None and asked > total:
                 return f"{head} {self._cards.name(gpu)} has only {format_size(total)}. Ask for less."
@@ -98,7 +98,7 @@ class Admission:
                 left = format_size(max(cap - held, 0))
                 return f"{head} this kernel's cap of {format_size(cap)} leaves {left}. Ask for less."
             # While it waits, only a child could free what it holds.
-            if total is not None and asked > total - held and not kernel.holdings.is_unattended:
+            if total is not None and asked > total - held and not kernel.memory.holdings.is_unattended:
                 own = f"this kernel holds {format_size(held)} of the {format_size(total)}"
                 return f"{head} {own} on {self._cards.name(gpu)}. Try `%gpushare release`, or ask for less."
         return None
@@ -111,33 +111,32 @@ class Admission:
             or cell.waited(now) > self._config.allocation_wait
         ):
             return None
-        size = min(kernel.expected.memory_growth, kernel.expected.peak_memory - kernel.held_memory)
+        size = min(kernel.expected.memory_growth, kernel.expected.peak_memory - kernel.memory.held)
         most = self._cards.in_bytes(kernel.info.memory_cap, kernel.info.gpus[0]) or self._cards.total(
             kernel.info.gpus[0]
         )
-        return Size(size) if 0 < size <= (most or 0) - kernel.held_memory else None
+        return Size(size) if 0 < size <= (most or 0) - kernel.memory.held else None
 
     def _needed(self, kernel: Kernel, cell: Cell) -> dict[str, int]:
-        asked, parked = cell.memory, kernel.holdings.parked
+        asked, parked = cell.size, kernel.memory.holdings.parked
         return {gpu: self._cards.in_bytes(asked, gpu) + parked.get(gpu, 0) for gpu in kernel.info.gpus}
-
-    def _need(self, kernel: Kernel, cell: Cell) -> Need:
-        need = cell.need or Need("cell", since=cell.declared_at)
-        need.needed = self._needed(kernel, cell)
-        return need
 
     def _memory_shortage(
         self, kernel: Kernel, cell: Cell, kernels: Collection[Kernel], reword: bool
     ) -> str | None:
-        if not cell.memory:
+        if not cell.size:
             return None
-        if self._cards.sampled_at < max(cell.declared_at, self._cards.changed_at(kernel.info.gpus)):
+        if self._cards.sampled_at < max(cell.declared_at, self._readings.changed_at(kernel.info.gpus)):
             return cell.reason or "reading how much memory is free"
         for gpu, needed in self._needed(kernel, cell).items():
             if (free := self._cards.free(gpu)) is None:
                 continue
-            waking = [k.need for k in kernels if k.need and k.need.reply == "go" and k is not kernel]
-            free = self._cards.unpromised(gpu, free, kernel, kernels) - sum(
+            waking = [
+                k.memory.need
+                for k in kernels
+                if k.memory.need and k.memory.need.reply == "go" and k is not kernel
+            ]
+            free = self._readings.unpromised(gpu, free, kernel, kernels) - sum(
                 n.needed.get(gpu, 0) for n in waking
             )
             if needed > free:
@@ -145,7 +144,7 @@ class Admission:
                     return cell.reason
                 cell.was_short = True
                 basis = "" if cell.request.memory else "going by its last run, it "
-                return basis + self._cards.shortage(gpu, needed, free, kernel, self._crowd.near([gpu]))
+                return basis + self._readings.shortage(gpu, needed, free, kernel, self._everyone.near([gpu]))
         cell.was_short = False
         return None
 
@@ -169,7 +168,7 @@ class Admission:
     ) -> str | None:
         for rival, earlier, lacks_memory in rivals:
             is_patient = earlier.waited(now) < self._config.aging
-            if not lacks_memory or (cell.memory and not is_patient):
+            if not lacks_memory or (cell.size and not is_patient):
                 return f"the cell of {rival.label_for(kernel)} goes first"
         return None
 
@@ -177,7 +176,7 @@ class Admission:
         is_next = cell.request.exclusive and not cell.request.measuring and cell.phase == "waiting"
         for other in neighbours if is_next and now < self._rests_until.get(kernel.user, now) else ():
             # Most work has short gaps, which must not end its turn.
-            is_at_work = other.claim or now - other.claimed_at < LEFT_ALONE_SECONDS
+            is_at_work = other.compute.claim or now - other.compute.claimed_at < LEFT_ALONE_SECONDS
             if other.user != kernel.user and is_at_work:
                 return f"{other.label_for(kernel)} has its turn, after your last exclusive cell"
         return None
@@ -185,11 +184,16 @@ class Admission:
     def _exclusion(self, kernel: Kernel, cell: Cell, neighbours: list[Kernel], now: float) -> str | None:
         level = kernel.level - int(cell.waited(now) / self._config.aging)
         for other in neighbours:
-            label, is_on_gpu = other.label_for(kernel), bool(other.claim.intersection(kernel.info.gpus))
+            label, is_on_gpu = (
+                other.label_for(kernel),
+                bool(other.compute.claim.intersection(kernel.info.gpus)),
+            )
             if other.executing and not other.info.gated and not (other.cell and other.cell.is_queued):
                 return f"{label} is running a cell, and has no gate to pause it with"
             if cell.request.measuring:
-                if other.user != kernel.user and (is_on_gpu or now - other.last_ran < LEFT_ALONE_SECONDS):
+                if other.user != kernel.user and (
+                    is_on_gpu or now - other.compute.last_ran < LEFT_ALONE_SECONDS
+                ):
                     return f"{label} is using the GPU, and must not be disturbed"
             elif cell.phase == "waiting" and other.level < level and is_on_gpu:
                 return f"{label} has a higher priority, and is using the GPU"
@@ -199,7 +203,9 @@ class Admission:
         self, kernel: Kernel, cell: Cell, neighbours: list[Kernel], now: float, claims_are_fresh: bool
     ) -> str | None:
         paused = [other for other in neighbours if other.id not in cell.request.companions]
-        busy = [other.label_for(kernel) for other in paused if other.claim and not other.drained]
+        busy = [
+            other.label_for(kernel) for other in paused if other.compute.claim and not other.compute.drained
+        ]
         if cell.phase == "waiting":
             if now >= cell.retry_at:
                 cell.phase, cell.phase_since = "clearing", now

@@ -8,8 +8,8 @@ quickly.
 from collections import defaultdict
 from collections.abc import Collection
 
-from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.state import Kernel
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.kernels import Kernels
 
 LOOSE_FACTOR = 10
 
@@ -17,8 +17,8 @@ LOOSE_FACTOR = 10
 class Bounds:
     """As things stand at one moment."""
 
-    def __init__(self, tight: float, ranked: Collection[Kernel], crowd: Crowd) -> None:
-        self._tight, self._loose, self._crowd = tight, tight * LOOSE_FACTOR, crowd
+    def __init__(self, tight: float, ranked: Collection[Kernel], everyone: Kernels) -> None:
+        self._tight, self._loose, self._everyone = tight, tight * LOOSE_FACTOR, everyone
         self._sharing: defaultdict[str, list[Kernel]] = defaultdict(list)
         for kernel in ranked:
             for gpu in kernel.reach if kernel.is_a_rival else ():
@@ -26,7 +26,7 @@ class Bounds:
         self._unrivalled = {gpu: self._best_alone(gpu, kernels) for gpu, kernels in self._sharing.items()}
 
     def rivals_on(self, gpu: str) -> int:
-        return len(self._sharing.get(gpu, ())) + self._crowd.rivals_resting_on(gpu)
+        return len(self._sharing.get(gpu, ())) + self._everyone.rivals_resting_on(gpu)
 
     def shared(self, kernel: Kernel) -> list[str]:
         """The GPUs on which it has a rival."""
@@ -41,7 +41,7 @@ class Bounds:
 
     def of_measured(self, kernel: Kernel) -> float | None:
         """A measuring kernel's pace is left as it is, unless someone could need it to stop."""
-        neighbours = (other for gpu in kernel.reach for other in self._crowd.resting_on(gpu))
+        neighbours = (other for gpu in kernel.reach for other in self._everyone.resting_on(gpu))
         is_alone = self._sharing.keys().isdisjoint(kernel.reach) and not any(
             other.is_a_rival and other.user != kernel.user for other in neighbours
         )
@@ -50,11 +50,11 @@ class Bounds:
     def _best_alone(self, gpu: str, kernels: list[Kernel]) -> Kernel | None:
         best, *others = sorted(kernels, key=_standing)
         standings = [_standing(other) for other in others[:1]]
-        if (level := self._crowd.best_level_expected_on(gpu)) is not None:
+        if (level := self._everyone.best_level_expected_on(gpu)) is not None:
             standings.append((level, 0))
         return best if all(_standing(best) < standing for standing in standings) else None
 
 
 def _standing(kernel: Kernel) -> tuple[int, float]:
     # Long kernels are equals: each loses the GPU when the other's turn comes.
-    return kernel.level, 1 if kernel.is_long else kernel.appetite
+    return kernel.level, 1 if kernel.compute.is_long else kernel.compute.usage

@@ -16,9 +16,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from jupyter_gpushare.model.protocol.memory import MoveKind
-from jupyter_gpushare.scheduling.events import Config, Park
-from jupyter_gpushare.scheduling.state import PAUSED_SECONDS, Kernel
-from jupyter_gpushare.scheduling.waits import Need
+from jupyter_gpushare.scheduling.config import PAUSED_SECONDS, Config
+from jupyter_gpushare.scheduling.events import Park
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.memory.state import Need
 
 SETTLING_SECONDS = 1.0
 BYTES_A_TURN_SECOND = 1 << 29
@@ -33,17 +34,19 @@ class Victim:
 
 
 def is_idle(kernel: Kernel, now: float, seconds: float = SETTLING_SECONDS) -> bool:
-    if kernel.executing or kernel.holdings.is_unattended:
+    if kernel.executing or kernel.memory.holdings.is_unattended:
         seconds = max(seconds, PAUSED_SECONDS)
-    return not kernel.claim and kernel.need is None and now - kernel.used_gpu_at >= seconds
+    return (
+        not kernel.compute.claim and kernel.memory.need is None and now - kernel.memory.used_gpu_at >= seconds
+    )
 
 
 def host_room(kernels: Collection[Kernel], config: Config) -> int:
     """What is left of the budget."""
     return config.host_budget - sum(
-        sum(k.holdings.parked.values()) + k.bytes_leaving
+        sum(k.memory.holdings.parked.values()) + k.memory.bytes_leaving
         for k in kernels
-        if k.holdings.parked or k.bytes_leaving
+        if k.memory.holdings.parked or k.memory.bytes_leaving
     )
 
 
@@ -63,10 +66,10 @@ class Victims:
         self._asker, self._need, self._lack, self._config, self._now = asker, need, lack, config, now
         self._lack_without_promises = {gpu: size - promised[gpu] for gpu, size in lack.items()}
         # Its own copy is given back as soon as it has woken.
-        self._host_room = host_room(kernels, config) + sum(asker.holdings.parked.values())
+        self._host_room = host_room(kernels, config) + sum(asker.memory.holdings.parked.values())
         others = [k for k in kernels if k is not asker and k.may_be_parked and lack.keys() & k.reach]
-        self._others = sorted(others, key=lambda kernel: (-kernel.level, kernel.used_gpu_at))
-        self._ready = [kernel for kernel in self._others if now >= kernel.spared_until]
+        self._others = sorted(others, key=lambda kernel: (-kernel.level, kernel.memory.used_gpu_at))
+        self._ready = [kernel for kernel in self._others if now >= kernel.memory.spared_until]
 
     def idle(self, may_go_deep: bool) -> list[Victim] | None:
         idle = [kernel for kernel in self._ready if self._is_idle(kernel)]
@@ -95,12 +98,12 @@ class Victims:
         return self._enough(self._able(), self._lack_without_promises) is not None
 
     def own_memory_could_suffice(self) -> bool:
-        freed = [self._asker.holdings.resident, *(victim.frees for victim in self._idle_ones())]
+        freed = [self._asker.memory.holdings.resident, *(victim.frees for victim in self._idle_ones())]
         return _covers(freed, self._lack)
 
     def lacks_only_host_ram(self) -> bool:
-        everything = [kernel.holdings.movable for kernel in self._others]
-        is_short = any(k.last_outcome == "host full" for k in self._others) or (
+        everything = [kernel.memory.holdings.movable for kernel in self._others]
+        is_short = any(k.memory.last_outcome == "host full" for k in self._others) or (
             sum(sum(sizes.values()) for sizes in everything) > self._host_room
         )
         return is_short and _covers(everything, self._lack) and not self.could_ever_suffice()
@@ -108,11 +111,13 @@ class Victims:
     def _able(self, from_level: int = 0) -> list[Victim]:
         soon = self._now + PAUSED_SECONDS
         return [
-            _remapped(k, "park") for k in self._others if k.level >= from_level and k.spared_until <= soon
+            _remapped(k, "park")
+            for k in self._others
+            if k.level >= from_level and k.memory.spared_until <= soon
         ]
 
     def _is_idle(self, kernel: Kernel) -> bool:
-        is_wary = kernel.level < self._asker.level or self._asker.was_evicted
+        is_wary = kernel.level < self._asker.level or self._asker.memory.was_evicted
         seconds = PAUSED_SECONDS if is_wary else SETTLING_SECONDS
         return is_idle(kernel, self._now, seconds) and not kernel.is_alone_on_gpu
 
@@ -120,7 +125,7 @@ class Victims:
         return [_remapped(kernel, "park if idle") for kernel in self._ready if self._is_idle(kernel)]
 
     def _waits_behind(self, kernel: Kernel) -> bool:
-        theirs = kernel.need
+        theirs = kernel.memory.need
         if theirs is None or theirs.reply == "go" or self._need.kind == "cell":
             return False
         is_behind = (kernel.level, theirs.since) >= (self._asker.level, self._need.since)
@@ -130,9 +135,11 @@ class Victims:
         return kernel.level > self._asker.level
 
     def _has_had_its_turn(self, kernel: Kernel) -> bool:
-        turn = max(self._config.memory_turn, sum(kernel.holdings.movable.values()) / BYTES_A_TURN_SECOND)
+        turn = max(
+            self._config.memory_turn, sum(kernel.memory.holdings.movable.values()) / BYTES_A_TURN_SECOND
+        )
         is_equal = kernel.level == self._asker.level
-        return self._need.kind == "wake" and is_equal and self._now - kernel.busy_since >= turn
+        return self._need.kind == "wake" and is_equal and self._now - kernel.memory.busy_since >= turn
 
     def _enough(
         self, candidates: Iterable[Victim], lack: Mapping[str, int] | None = None
@@ -157,13 +164,13 @@ class Victims:
 
 
 def _remapped(kernel: Kernel, kind: MoveKind) -> Victim:
-    return Victim(kernel, kernel.holdings.movable, Park(kernel.id, kind))
+    return Victim(kernel, kernel.memory.holdings.movable, Park(kernel.id, kind))
 
 
 def _deeply_if_able(kernel: Kernel) -> Victim:
-    if not kernel.holdings.may_be_checkpointed or kernel.executing or not kernel.memory:
+    if not kernel.memory.holdings.may_be_checkpointed or kernel.executing or not kernel.memory.sampled:
         return _remapped(kernel, "park if idle")
-    return Victim(kernel, kernel.memory, Park(kernel.id, "park if idle", deep=True))
+    return Victim(kernel, kernel.memory.sampled, Park(kernel.id, "park if idle", deep=True))
 
 
 def _covers(freed: Collection[Mapping[str, int]], lack: Mapping[str, int]) -> bool:

@@ -7,7 +7,7 @@ of under a second is never interrupted.
 
 from dataclasses import dataclass, field
 
-from jupyter_gpushare.scheduling.state import Kernel
+from jupyter_gpushare.scheduling.kernel import Kernel
 
 TURN_SECONDS = 0.04
 PATIENCE_WITH_SHORT_WORK = 2
@@ -29,7 +29,9 @@ class Floor:
     """The last guest, while its work is still in flight. One launch can outlast many turns."""
 
     def advance(self, elapsed: float, share: float) -> None:
-        if self.leaving and (self.leaving.drained or self.leaving.granted or not self.leaving.claim):
+        if self.leaving and (
+            self.leaving.compute.drained or self.leaving.compute.granted or not self.leaving.compute.claim
+        ):
             self.leaving = None
         if self.credit <= -DEEPEST_DEBT_SECONDS:
             self.leaving = None
@@ -43,11 +45,11 @@ class Floor:
         self.credit = min(max(self.credit, -DEEPEST_DEBT_SECONDS), LONGEST_TURN_SECONDS)
 
     def choose_guest(self, gpu: str) -> Kernel | None:
-        if self.guest and (self.credit <= 0 or gpu not in self.guest.claim):
+        if self.guest and (self.credit <= 0 or gpu not in self.guest.compute.claim):
             self.guest, self.leaving = None, self.guest
         elif not self.guest and self.credit >= TURN_SECONDS * (
             PATIENCE_WITH_SHORT_WORK if self.holder_is_short else 1
         ):
-            waiting = [kernel for kernel in self.outranked if gpu in kernel.claim]
-            self.guest = min(waiting, key=lambda kernel: kernel.last_ran, default=None)
+            waiting = [kernel for kernel in self.outranked if gpu in kernel.compute.claim]
+            self.guest = min(waiting, key=lambda kernel: kernel.compute.last_ran, default=None)
         return self.guest

@@ -16,11 +16,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
-from jupyter_gpushare.scheduling.state import Kernel
+from jupyter_gpushare.scheduling.compute.state import FADING_SECONDS
+from jupyter_gpushare.scheduling.kernel import Kernel
 
-MEMORY_SECONDS = 4.0
-LONG_APPETITE = 0.5
-LIGHT_APPETITE = 0.05
+LONG_USAGE = 0.5
+LIGHT_USAGE = 0.05
 USER_SHORT_SHARE = 0.5
 # Two equals take turns of twice this.
 HOLDER_LEAD_SECONDS = 0.05
@@ -43,49 +43,43 @@ class Usage:
     """Recent use of the GPUs, which fades exponentially."""
 
     def advance(self, kernels: Collection[Kernel], elapsed: float) -> None:
-        kept = math.exp(-elapsed / MEMORY_SECONDS)
+        kept = math.exp(-elapsed / FADING_SECONDS)
         gained = 1 - kept
         for kernel in kernels:
-            kernel.share *= kept
-            if kernel.granted or not kernel.claim:
-                kernel.appetite *= kept
-            if kernel.granted:
-                kernel.share += gained / 2 if kernel.role == "equal" else gained
-                kernel.appetite += gained
-        # By appetite and not by use, which falls once they count as long, and would flip them at every tick.
+            kernel.compute.share *= kept
+            if kernel.compute.granted or not kernel.compute.claim:
+                kernel.compute.usage *= kept
+            if kernel.compute.granted:
+                kernel.compute.share += gained / 2 if kernel.compute.role == "equal" else gained
+                kernel.compute.usage += gained
+        # By usage and not by use, which falls once they count as long, and would flip them at every tick.
         short: dict[tuple[str, str], float] = {}
         for kernel in kernels:
-            for seat in () if kernel.appetite > LONG_APPETITE else _seats(kernel):
-                short[seat] = short.get(seat, 0) + kernel.appetite
+            for key in () if kernel.compute.usage > LONG_USAGE else _user_gpus(kernel):
+                short[key] = short.get(key, 0) + kernel.compute.usage
         for kernel in kernels:
-            kernel.is_long = kernel.appetite > LONG_APPETITE or (
-                kernel.appetite > LIGHT_APPETITE
-                and any(short.get(seat, 0) > USER_SHORT_SHARE for seat in _seats(kernel))
+            kernel.compute.is_long = kernel.compute.usage > LONG_USAGE or (
+                kernel.compute.usage > LIGHT_USAGE
+                and any(short.get(key, 0) > USER_SHORT_SHARE for key in _user_gpus(kernel))
             )
-
-
-def fade(kernel: Kernel, now: float) -> None:
-    """Catches up on the time that it has rested."""
-    kept = math.exp((kernel.faded_at - now) / MEMORY_SECONDS)
-    kernel.share, kernel.appetite, kernel.faded_at = kernel.share * kept, kernel.appetite * kept, now
 
 
 def rank_all(kernels: Collection[Kernel]) -> dict[Kernel, Rank]:
     long_ones: defaultdict[tuple[int, tuple[str, str]], list[Kernel]] = defaultdict(list)
     for kernel in kernels:
-        for seat in _seats(kernel) if kernel.is_long else ():
-            long_ones[kernel.level, seat].append(kernel)
+        for key in _user_gpus(kernel) if kernel.compute.is_long else ():
+            long_ones[kernel.level, key].append(kernel)
 
     def less_lead(kernel: Kernel, use: float) -> float:
-        return use - (HOLDER_LEAD_SECONDS / MEMORY_SECONDS if kernel.granted else 0)
+        return use - (HOLDER_LEAD_SECONDS / FADING_SECONDS if kernel.compute.granted else 0)
 
-    had = {k: less_lead(k, k.share / k.terms.weight) for k in kernels if k.is_long}
+    had = {k: less_lead(k, k.compute.share / k.terms.weight) for k in kernels if k.compute.is_long}
     users_had = {key: sum(had[k] for k in siblings) for key, siblings in long_ones.items()}
 
     def rank(kernel: Kernel) -> Rank:
-        if not kernel.is_long:
-            return Rank(kernel.level, False, less_lead(kernel, kernel.appetite))
-        keys = [(kernel.level, seat) for seat in _seats(kernel)]
+        if not kernel.compute.is_long:
+            return Rank(kernel.level, False, less_lead(kernel, kernel.compute.usage))
+        keys = [(kernel.level, key) for key in _user_gpus(kernel)]
         # Turns go by user. If they went by kernel, one with many would have many short ones, and would gain
         # the work that is still in flight at the end of each.
         uses = (
@@ -96,5 +90,5 @@ def rank_all(kernels: Collection[Kernel]) -> dict[Kernel, Rank]:
     return {kernel: rank(kernel) for kernel in kernels}
 
 
-def _seats(kernel: Kernel) -> list[tuple[str, str]]:
-    return [(kernel.user, gpu) for gpu in kernel.claim or kernel.reach]
+def _user_gpus(kernel: Kernel) -> list[tuple[str, str]]:
+    return [(kernel.user, gpu) for gpu in kernel.compute.claim or kernel.reach]

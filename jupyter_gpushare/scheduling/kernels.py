@@ -10,17 +10,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from jupyter_gpushare.scheduling.ranking import fade
-from jupyter_gpushare.scheduling.state import PAUSED_SECONDS, Kernel
+from jupyter_gpushare.scheduling.config import PAUSED_SECONDS
+from jupyter_gpushare.scheduling.kernel import Kernel
 
 # Between bursts a kernel keeps getting, in advance, the orders that its next claim would earn.
 REST_AFTER_SECONDS = 2.0
 
 
-class Crowd:
+class Kernels:
     def __init__(self, default_tolerance: float) -> None:
         self._default_tolerance = default_tolerance
-        self.kernels: dict[str, Kernel] = {}
+        self.by_id: dict[str, Kernel] = {}
         self.active: dict[str, Kernel] = {}
         self.changes = 0
         """Goes up whenever a kernel comes to rest or leaves."""
@@ -31,25 +31,25 @@ class Crowd:
         self._next_lapse = math.inf
 
     def add(self, kernel: Kernel) -> None:
-        self.kernels[kernel.id] = self.active[kernel.id] = kernel
+        self.by_id[kernel.id] = self.active[kernel.id] = kernel
 
-    def rouse(self, kernel_id: str, now: float) -> Kernel:
+    def activate(self, kernel_id: str, now: float) -> Kernel:
         """Before any change to the kernel."""
-        kernel = self.kernels[kernel_id]
+        kernel = self.by_id[kernel_id]
         if kernel_id not in self.active:
             self.active[kernel_id] = kernel
             self._count(kernel, -1)
             self._stop_expecting(kernel)
-            fade(kernel, now)
+            kernel.compute.resume(now)
             if kernel.executing:
                 kernel.active_at = now
         return kernel
 
     def remove(self, kernel_id: str, now: float) -> Kernel:
-        self.rouse(kernel_id, now)
+        self.activate(kernel_id, now)
         self.changes += 1
         del self.active[kernel_id]
-        return self.kernels.pop(kernel_id)
+        return self.by_id.pop(kernel_id)
 
     def settle(self, now: float) -> list[Kernel]:
         """Those that have now come to rest."""
@@ -59,8 +59,8 @@ class Crowd:
             self._count(kernel, 1)
             self._expect(kernel, now)
             self.changes += 1
-            kernel.faded_at, kernel.rested_as = now, self.changes
-            kernel.granted, kernel.partner, kernel.role, kernel.held_by = False, None, None, None
+            kernel.rested_as = self.changes
+            kernel.compute.rest(now)
         if now >= self._next_lapse:
             for kernel in [kernel for kernel, until in self._expected_until.items() if until <= now]:
                 self._stop_expecting(kernel)
@@ -97,7 +97,7 @@ class Crowd:
 
     def _expect(self, kernel: Kernel, now: float) -> None:
         is_strict = kernel.tolerance(self._default_tolerance) <= 1
-        until = math.inf if is_strict else kernel.claimed_at + PAUSED_SECONDS
+        until = math.inf if is_strict else kernel.compute.claimed_at + PAUSED_SECONDS
         if kernel.is_a_rival and until > now:
             self._expected_until[kernel], self._next_lapse = until, min(self._next_lapse, until)
             for gpu in kernel.reach:
@@ -112,8 +112,14 @@ class Crowd:
 
 
 def _has_nothing_going_on(kernel: Kernel, now: float) -> bool:
-    if kernel.claim or kernel.cell or kernel.need or kernel.is_long or kernel.leaving_since is not None:
+    if (
+        kernel.compute.claim
+        or kernel.cell
+        or kernel.memory.need
+        or kernel.compute.is_long
+        or kernel.memory.leaving_since is not None
+    ):
         return False
     if kernel.executing:
-        return kernel.info.gated and now - kernel.used_gpu_at >= REST_AFTER_SECONDS
-    return now - kernel.claimed_at >= REST_AFTER_SECONDS
+        return kernel.info.gated and now - kernel.memory.used_gpu_at >= REST_AFTER_SECONDS
+    return now - kernel.compute.claimed_at >= REST_AFTER_SECONDS

@@ -10,8 +10,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 
-from jupyter_gpushare.scheduling.state import Kernel
-from jupyter_gpushare.scheduling.waits import Cell
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.queue.state import Cell
 
 LONG_HANDICAP = 0.5
 
@@ -38,10 +38,10 @@ def line_up(kernels: Collection[Kernel], aging: float, now: float) -> Line:
 
     earlier: Counter[tuple[str, str]] = Counter()
     for kernel, cell in sorted(cells, key=lambda entry: entry[1].arrived_at + handicap(*entry)):
-        seats = [(kernel.user, gpu) for gpu in kernel.info.gpus if len(waiting_for[gpu]) > 1]
-        if own_before := max((earlier[seat] for seat in seats), default=0):
+        keys = [(kernel.user, gpu) for gpu in kernel.info.gpus if len(waiting_for[gpu]) > 1]
+        if own_before := max((earlier[key] for key in keys), default=0):
             cell.behind_own_at = now
         aged_since = max(cell.arrived_at, cell.behind_own_at)
         cell.standing = aged_since + handicap(kernel, cell), own_before, cell.arrived_at
-        earlier.update(seats)
+        earlier.update(keys)
     return present_line(kernels)

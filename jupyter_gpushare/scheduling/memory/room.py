@@ -14,12 +14,14 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from jupyter_gpushare.model.protocol.memory import DemandReply, MoveOutcome
-from jupyter_gpushare.scheduling.cards import Cards, some
-from jupyter_gpushare.scheduling.crowd import Crowd
-from jupyter_gpushare.scheduling.events import Answer, Config, Instruction, Park, Resample
-from jupyter_gpushare.scheduling.state import Kernel
-from jupyter_gpushare.scheduling.victims import SETTLING_SECONDS, Victims
-from jupyter_gpushare.scheduling.waits import NEVER, Need
+from jupyter_gpushare.scheduling.cards import Cards
+from jupyter_gpushare.scheduling.config import NEVER, Config
+from jupyter_gpushare.scheduling.events import Answer, Instruction, Park, Resample
+from jupyter_gpushare.scheduling.kernel import Kernel, some
+from jupyter_gpushare.scheduling.kernels import Kernels
+from jupyter_gpushare.scheduling.memory.readings import Readings
+from jupyter_gpushare.scheduling.memory.state import Need
+from jupyter_gpushare.scheduling.memory.victims import SETTLING_SECONDS, Victims
 
 READING_LASTS_SECONDS = 0.25
 LOOK_AGAIN_SECONDS = 0.05
@@ -33,25 +35,29 @@ SPARED_OTHERWISE_SECONDS = 30
 
 
 class Room:
-    def __init__(self, config: Config, cards: Cards, crowd: Crowd) -> None:
-        self._config, self._cards, self._crowd = config, cards, crowd
+    def __init__(self, config: Config, cards: Cards, readings: Readings, everyone: Kernels) -> None:
+        self._config, self._cards, self._readings, self._everyone = config, cards, readings, everyone
         self._resampled_at = NEVER
 
     def order(self, kernel: Kernel, park: Park, now: float) -> Park:
-        self._crowd.rouse(kernel.id, now)
-        sizes = kernel.memory if park.deep else kernel.holdings.movable
-        kernel.leaving_since, kernel.bytes_leaving = now, sum(sizes.values())
-        kernel.was_evicted |= park.kind == "park"
+        self._everyone.activate(kernel.id, now)
+        sizes = kernel.memory.sampled if park.deep else kernel.memory.holdings.movable
+        kernel.memory.leaving_since, kernel.memory.bytes_leaving = now, sum(sizes.values())
+        kernel.memory.was_evicted |= park.kind == "park"
         return park
 
     def park_ended(self, kernel: Kernel, outcome: MoveOutcome, now: float) -> None:
-        kernel.leaving_since, kernel.bytes_leaving, kernel.last_outcome = None, 0, outcome
-        kernel.spared_until = now + SPARED_SECONDS.get(outcome, SPARED_OTHERWISE_SECONDS)
-        kernel.was_evicted &= kernel.holdings.is_parked
-        self._cards.note_change(kernel.reach, now)
+        kernel.memory.leaving_since, kernel.memory.bytes_leaving, kernel.memory.last_outcome = (
+            None,
+            0,
+            outcome,
+        )
+        kernel.memory.spared_until = now + SPARED_SECONDS.get(outcome, SPARED_OTHERWISE_SECONDS)
+        kernel.memory.was_evicted &= kernel.memory.holdings.is_parked
+        self._readings.note_change(kernel.reach, now)
 
     def line(self, kernels: Collection[Kernel]) -> list[tuple[Kernel, Need]]:
-        needs = [(k, need) for k in kernels if (need := k.need or (k.cell.need if k.cell else None))]
+        needs = [(k, need) for k in kernels if (need := k.memory.need or k.memory.cell_need)]
         return sorted(needs, key=lambda entry: (entry[0].level, entry[1].since))
 
     def decide(self, kernels: Collection[Kernel], now: float) -> list[Instruction]:
@@ -63,7 +69,7 @@ class Room:
         in_line: Counter[str] = Counter()
         for kernel, need in line:
             in_line.update(need.needed.keys())
-            need.position = max((in_line[gpu] for gpu in need.needed), default=1)
+            need.place = max((in_line[gpu] for gpu in need.needed), default=1)
             leaving = [other for other in moving if other.reach & need.needed.keys()]
             closed = serving | kept_for_a_wake if need.kind == "wake" else serving
             is_served = False
@@ -72,17 +78,17 @@ class Room:
             elif _may_not_park_others(kernel, need) and need.is_bounded:
                 instructions += _answer(kernel, need, "refused", now)
             elif need.is_bounded and now - need.since > self._config.allocation_wait and not leaving:
-                kernel.impatient_until = now + IMPATIENT_SECONDS
+                kernel.memory.impatient_until = now + IMPATIENT_SECONDS
                 instructions += _answer(kernel, need, "refused", now)
             elif now < self._cards.opens_at:
-                need.reason = "the broker has just restarted"
+                need.why = "the broker has just restarted"
             elif leaving:
-                need.reason = f"parking {some([other.label_for(kernel) for other in leaving])} to make room"
+                need.why = f"parking {some([other.label_for(kernel) for other in leaving])} to make room"
             elif closed & need.needed.keys():
-                need.reason = need.reason or "another kernel is getting its memory first"
+                need.why = need.why or "another kernel is getting its memory first"
             elif (
                 now - need.looked_at >= LOOK_AGAIN_SECONDS
-                or self._cards.changed_at(need.needed) >= need.looked_at
+                or self._readings.changed_at(need.needed) >= need.looked_at
             ):
                 steps, is_served = self._serve(kernel, need, kernels, now)
                 need.looked_at = NEVER if steps or is_served else now
@@ -97,7 +103,7 @@ class Room:
         self, kernel: Kernel, need: Need, kernels: Collection[Kernel], now: float
     ) -> tuple[list[Instruction], bool]:
         """What to do, and whether those behind must wait for it."""
-        changed_at = self._cards.changed_at(need.needed)
+        changed_at = self._readings.changed_at(need.needed)
         # An MPS client's own reading is cut to its limit, which no parking can raise.
         is_doubted = kernel.info.mps_pipe or self._config.serves_several_users
         sampled = [
@@ -110,18 +116,20 @@ class Room:
             return [Resample()] if is_new else [], now - asked_at < REPLY_SECONDS
 
         readings = {**need.free, **{gpu: self._cards.free(gpu) or 0 for gpu in sampled}}
-        free = {gpu: self._cards.unpromised(gpu, size, kernel, kernels) for gpu, size in readings.items()}
+        free = {gpu: self._readings.unpromised(gpu, size, kernel, kernels) for gpu, size in readings.items()}
         lack = {gpu: need.needed[gpu] - size for gpu, size in free.items() if need.needed[gpu] > size}
         if not lack:
             # A wake between a refusal and the second request must not make that one a first again.
-            kernel.refused_at = now if need.kind == "wake" and need.insists else NEVER
+            kernel.memory.refused_at = now if need.kind == "wake" and need.insists else NEVER
             return _answer(kernel, need, "go", now), need.kind != "cell"
         gpu = next(iter(lack))
-        need.reason = self._cards.shortage(gpu, need.needed[gpu], free[gpu], kernel, self._crowd.near([gpu]))
+        need.why = self._readings.shortage(
+            gpu, need.needed[gpu], free[gpu], kernel, self._everyone.near([gpu])
+        )
         if _may_not_park_others(kernel, need):
             return [], False
         promised = {gpu: readings[gpu] - free[gpu] for gpu in lack}
-        victims = Victims(kernel, need, lack, promised, self._crowd.kernels.values(), self._config, now)
+        victims = Victims(kernel, need, lack, promised, self._everyone.by_id.values(), self._config, now)
         return self._make_room(kernel, need, victims, now)
 
     def _make_room(
@@ -138,8 +146,8 @@ class Room:
         if chosen is not None:
             return [self.order(victim.kernel, victim.order, now) for victim in chosen], True
         if victims.lacks_only_host_ram():
-            need.reason += "; there is too little host RAM to park them"
-        if need.is_bounded and (now < kernel.impatient_until or not victims.is_worth_a_wait()):
+            need.why += "; there is too little host RAM to park them"
+        if need.is_bounded and (now < kernel.memory.impatient_until or not victims.is_worth_a_wait()):
             return _answer(kernel, need, "refused", now), False
         is_overdue = need.kind == "wake" and waited > self._config.memory_turn
         need.is_owed_a_turn = is_overdue and victims.could_ever_suffice(from_level=kernel.level)
@@ -151,12 +159,12 @@ def _answer(kernel: Kernel, need: Need, reply: DemandReply, now: float) -> list[
         return []  # A cell's: admission sees for itself that it fits.
     need.reply, need.answered_at = reply, now
     if reply == "refused":
-        kernel.refused_at = now
+        kernel.memory.refused_at = now
     return [Answer(kernel.id, need.demand, reply)]
 
 
 def cancel(kernel: Kernel, now: float) -> list[Instruction]:
-    return _answer(kernel, kernel.need, "cancelled", now) if kernel.need else []
+    return _answer(kernel, kernel.memory.need, "cancelled", now) if kernel.memory.need else []
 
 
 def _may_not_park_others(kernel: Kernel, need: Need) -> bool:
@@ -168,8 +176,8 @@ def _time_to_move(size: int) -> float:
 
 
 def _is_moving(kernel: Kernel, now: float) -> bool:
-    return kernel.leaving_since is not None and now - kernel.leaving_since < _time_to_move(
-        kernel.bytes_leaving
+    return kernel.memory.leaving_since is not None and now - kernel.memory.leaving_since < _time_to_move(
+        kernel.memory.bytes_leaving
     )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from jupyter_gpushare.model.protocol.memory import by_gpu
-from jupyter_gpushare.scheduling.events import Config
-from jupyter_gpushare.scheduling.state import PAUSED_SECONDS, Kernel
-from jupyter_gpushare.scheduling.victims import SETTLING_SECONDS, host_room, is_idle
+from jupyter_gpushare.scheduling.config import PAUSED_SECONDS, Config
+from jupyter_gpushare.scheduling.kernel import Kernel
+from jupyter_gpushare.scheduling.memory.victims import SETTLING_SECONDS, host_room, is_idle
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,11 @@ def offers(kernels: Collection[Kernel], config: Config, now: float) -> Offers:
     idle = [
         kernel
         for kernel in kernels
-        if kernel.holdings.movable and kernel.spared_until <= now + PAUSED_SECONDS and is_idle(kernel, now)
+        if kernel.memory.holdings.movable
+        and kernel.memory.spared_until <= now + PAUSED_SECONDS
+        and is_idle(kernel, now)
     ]
-    sizes = {kernel.id: kernel.holdings.movable for kernel in _parkable(idle, kernels, config)}
+    sizes = {kernel.id: kernel.memory.holdings.movable for kernel in _parkable(idle, kernels, config)}
     return Offers(by_gpu(sizes.values()), sizes)
 
 
@@ -37,9 +39,9 @@ def due_for_parking(
 ) -> list[Kernel]:
     due = []
     for kernel in kernels:
-        is_in_the_way = draining and not draining.isdisjoint(kernel.holdings.movable)
+        is_in_the_way = draining and not draining.isdisjoint(kernel.memory.holdings.movable)
         after = SETTLING_SECONDS if is_in_the_way else kernel.terms.idle_parking
-        if after is not None and now >= kernel.spared_until and is_idle(kernel, now, after):
+        if after is not None and now >= kernel.memory.spared_until and is_idle(kernel, now, after):
             due.append(kernel)
     return _parkable(due, kernels, config)
 
@@ -48,7 +50,7 @@ def _parkable(candidates: list[Kernel], kernels: Collection[Kernel], config: Con
     """As many as the budget for host RAM has room for."""
     chosen, budget = [], host_room(kernels, config) if candidates else 0
     for kernel in candidates:
-        size = sum(kernel.holdings.movable.values())
+        size = sum(kernel.memory.holdings.movable.values())
         if 0 < size <= budget and kernel.may_be_parked and not kernel.is_alone_on_gpu:
             chosen.append(kernel)
             budget -= size

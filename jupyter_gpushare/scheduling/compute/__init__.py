@@ -1,0 +1,1 @@
+"""Who runs: whose launches go through, and how much work each may have in flight."""

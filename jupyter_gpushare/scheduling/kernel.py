@@ -1,0 +1,168 @@
+"""What the scheduler remembers of a kernel: what it declared, and a piece for each of the three decisions."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from jupyter_gpushare.model.config.policy import Terms
+from jupyter_gpushare.model.protocol.messages import KernelInfo
+from jupyter_gpushare.model.status.snapshot import KernelState
+from jupyter_gpushare.model.values.priority import PRIORITIES, Priority
+from jupyter_gpushare.model.values.sizes import Size
+from jupyter_gpushare.scheduling.compute.state import ComputeState
+from jupyter_gpushare.scheduling.events import Expectation
+from jupyter_gpushare.scheduling.memory.state import MemoryState
+from jupyter_gpushare.scheduling.queue.state import Cell, QueueState
+
+MOST_NEIGHBOURS = 16
+NAMES_SHOWN = 3
+LEVELS = {priority: level for level, priority in enumerate(PRIORITIES)}
+
+
+@dataclass
+class Tally:
+    """What has happened to the latest cell, for its history. No decision reads it."""
+
+    memory_at_start: int = 0
+    peak_memory: int = 0
+    waited: float = 0
+    slowed_by: dict[tuple[str, str], float] = field(default_factory=dict)
+    """By the neighbour's user and name, as is `beside`."""
+    beside: dict[tuple[str, str], float] = field(default_factory=dict)
+
+    def note_memory(self, held: int) -> None:
+        self.peak_memory = max(self.peak_memory, held)
+
+    def blame(self, kernel: "Kernel", other: "Kernel", slowed: float, beside: float = 0) -> None:
+        key = other.user, other.label_for(kernel)
+        if key in self.slowed_by or len(self.slowed_by) < MOST_NEIGHBOURS:
+            self.slowed_by[key] = self.slowed_by.get(key, 0) + slowed
+            self.beside[key] = self.beside.get(key, 0) + beside
+
+
+@dataclass(eq=False)
+class Kernel:
+    info: KernelInfo
+    user: str
+    memory: MemoryState
+    compute: ComputeState["Kernel"] = field(default_factory=ComputeState)
+    queue: QueueState = field(default_factory=QueueState)
+
+    terms: Terms = field(default_factory=Terms)
+    memory_limits: set[Size | None] = field(default_factory=set)
+    """Of all the terms that it has had: a lower one applies only from its next attach."""
+    forbidden: frozenset[str] = frozenset()
+    """The GPUs that its terms leave out."""
+    reach: frozenset[str] = frozenset()
+    """The GPUs that its next launch might go to."""
+    executing: bool = False
+    code: str | None = None
+    """The hash of its latest cell."""
+    expected: Expectation | None = None
+    active_at: float = 0
+    """When it last ran a cell or used a GPU."""
+    rested_as: int = 0
+    """New each time that it comes to rest."""
+    tally: Tally = field(default_factory=Tally)
+    waited: float = 0
+    """In all, in the queue or for memory."""
+
+    @property
+    def id(self) -> str:
+        return self.info.id
+
+    @property
+    def cell(self) -> Cell | None:
+        return self.queue.cell
+
+    @property
+    def work(self) -> Hashable:
+        return self.user, self.code or self.id
+
+    @property
+    def explanation(self) -> str | None:
+        if self.cell and self.cell.has_lapsed:
+            return "Its cell is no longer exclusive: the site's longest_exclusive has passed."
+        if self.compute.orders and self.compute.orders.is_barred:
+            return (
+                f"It may not start on a GPU: this site allows its user {self.terms.kernels} there (kernels)."
+            )
+        if (decision := self.compute.decision) is None:
+            return None
+        return f"It {decision.verb} {decision.other.label_for(self)}: {decision.because}."
+
+    @property
+    def is_dormant(self) -> bool:
+        """It was attached in case it should use a GPU, and has not."""
+        return self.info.standby and not self.compute.used and not self.memory.sampled and self.cell is None
+
+    @property
+    def is_a_rival(self) -> bool:
+        return not self.info.observed and not self.is_dormant
+
+    def tolerance(self, default: float) -> float:
+        return self.info.tolerance or default
+
+    def label_for(self, reader: "Kernel") -> str:
+        if reader is self:
+            return "this kernel"
+        if reader.user != self.user:
+            return f"a kernel of {self.user}"
+        return (self.info.notebook or "").rpartition("/")[2] or f"kernel {self.id}"
+
+    @property
+    def priority(self) -> Priority:
+        """A queued cell's priority is its kernel's while it waits and runs."""
+        cell, most = self.queue.cell, self.terms.highest_priority
+        asked = (cell and cell.request.priority) or self.info.priority
+        return asked if LEVELS[asked] >= LEVELS[most] else most
+
+    @property
+    def level(self) -> int:
+        """Work on a GPU that is not its user's ranks below every class."""
+        return len(PRIORITIES) if self.forbidden & self.compute.claim else LEVELS[self.priority]
+
+    @property
+    def state(self) -> KernelState:
+        cell, need, compute = self.queue.cell, self.memory.need, self.compute
+        if (cell and cell.is_queued) or (need and need.why):
+            return "queued"
+        if self.memory.holdings.is_parked:
+            return "parked"
+        if compute.claim and not compute.granted:
+            return "yielding"
+        return "running" if compute.claim or self.executing else "idle"
+
+    @property
+    def holds_slot(self) -> bool:
+        return (cell := self.queue.cell) is not None and cell.phase in ("clearing", "running")
+
+    @property
+    def is_alone_on_gpu(self) -> bool:
+        """It runs an exclusive cell of either kind."""
+        cell = self.queue.cell
+        return cell is not None and cell.request.exclusive and self.holds_slot and not cell.has_lapsed
+
+    @property
+    def is_measuring(self) -> bool:
+        return (cell := self.queue.cell) is not None and cell.request.measuring and self.is_alone_on_gpu
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.is_alone_on_gpu and not self.is_measuring
+
+    @property
+    def why_it_stays(self) -> str | None:
+        """Why it is never parked unasked."""
+        if self.info.observed or not self.info.parks:
+            return f"it was attached with {'--observe' if self.info.observed else '--no-park'}"
+        holdings = self.memory.holdings
+        return holdings.hazard if self.info.gated or holdings.resident else "it has no gate"
+
+    @property
+    def may_be_parked(self) -> bool:
+        return self.memory.leaving_since is None and self.why_it_stays is None
+
+
+def some(names: list[str]) -> str:
+    more = len(names) - NAMES_SHOWN
+    return ", ".join(names[:NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

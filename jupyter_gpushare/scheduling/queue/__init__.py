@@ -1,0 +1,1 @@
+"""Who starts: when each queued cell may begin."""

@@ -1,0 +1,21 @@
+"""What must hold of the queue after every event."""
+
+from collections.abc import Collection
+
+from jupyter_gpushare.scheduling.config import Config
+from jupyter_gpushare.scheduling.kernel import Kernel
+
+
+def check(active: Collection[Kernel], config: Config) -> None:
+    holders = [kernel for kernel in active if kernel.holds_slot and not kernel.info.observed]
+    for gpu in {gpu for kernel in holders for gpu in kernel.info.gpus}:
+        running = [kernel for kernel in holders if gpu in kernel.info.gpus]
+        assert len(running) == 1 or not any(k.is_exclusive for k in running), (
+            f"an exclusive cell shares {gpu}"
+        )
+        slots = sum(not (kernel.cell and kernel.cell.request.measuring) for kernel in running)
+        assert slots <= config.slots_per_gpu, f"{gpu} has too many running cells"
+    for kernel in active:
+        if cell := kernel.cell:
+            assert cell.reason or not cell.is_queued, f"{kernel.id} waits, and is not told why"
+            assert cell.phase == "waiting" or not cell.room_wanted, f"room is made for {kernel.id} in vain"
