@@ -29,9 +29,12 @@ USER_VARIABLE = "JUPYTER_GPUSHARE_SIMULATED_USER"
 DEFAULT_MEMORY = 16 << 30
 SMALLEST_MEMORY = 128 << 20
 LARGEST_MEMORY = 1 << 40
+CONTEXT_MEMORY = 64 << 20
 OUT_OF_MEMORY = 2
 BEYOND_EVERY_PID = 1 << 22
 
+# One byte for each thread that a card can run at once.
+_STACK_STEP = 128 << 10
 _LIBRARIES = {"libcuda.so.1": "cuda.so", "libcuda.so": "cuda.so", "libnvidia-ml.so.1": "nvml.so"}
 _HOST_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_MPS_", POD_VARIABLE)
 
@@ -41,6 +44,7 @@ class SimulatedMachine:
 
     `memory` is each GPU's, in bytes. `cuda_order` lists NVML's numbers in CUDA's default order, so
     `[1, 0]` makes GPU 1 the first CUDA device. `exclusive` puts every card in exclusive-process mode.
+    `stack` is how much of a context's 64 MiB goes when its stack limit is set to 0.
     The machine lives in `folder`, and needs no clean-up but the folder's removal.
     """
 
@@ -54,9 +58,15 @@ class SimulatedMachine:
         exclusive: bool = False,
         driver: str = "580.00",
         capability: tuple[int, int] = (8, 0),
+        stack: int = 0,
     ) -> None:
         _check_hardware(gpus, memory, cuda_order)
         _check_capability(capability)
+        if not isinstance(stack, int) or not 0 <= stack < CONTEXT_MEMORY or stack % _STACK_STEP:
+            raise UsageError(
+                f"A context cannot have {stack!r} bytes of stack. "
+                f"Ask for a multiple of {format_size(_STACK_STEP)} below {format_size(CONTEXT_MEMORY)}."
+            )
         cuda_version = cuda_version_of(driver)
         self._folder = folder.absolute()
         self._state = StateFile(self._folder / "machine")
@@ -72,7 +82,7 @@ class SimulatedMachine:
             self._link_libraries()
             administration.install_control_program(self._programs / CONTROL_PROGRAM)
             self._state.create(
-                Description(memory, order, self.uuids, driver, cuda_version, capability, exclusive)
+                Description(memory, order, self.uuids, driver, cuda_version, capability, exclusive, stack)
             )
         except OSError as error:
             raise SetupError(f"The simulator cannot use {folder}: {error.strerror}. Use another.") from error

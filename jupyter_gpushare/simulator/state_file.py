@@ -11,9 +11,9 @@ MAX_GPUS = 16
 MAX_FAILURES = 32
 BUILT_LIBRARIES = Path(__file__).resolve().parent / "lib"
 
-_MAGIC = b"gpusim02"
+_MAGIC = b"gpusim03"
 _UUID_BYTES = 16
-_DESCRIPTION = struct.Struct(f"=8sqq{MAX_GPUS}s{_UUID_BYTES * MAX_GPUS}s16siiii")
+_DESCRIPTION = struct.Struct(f"=8sqq{MAX_GPUS}s{_UUID_BYTES * MAX_GPUS}s16siiiiq")
 _NVML_IS_BROKEN = _DESCRIPTION.size
 _IS_LOST = _NVML_IS_BROKEN + 1
 _CORRUPTION = _IS_LOST + MAX_GPUS
@@ -38,6 +38,7 @@ class Description(NamedTuple):
     cuda_version: int
     capability: tuple[int, int]
     exclusive: bool
+    stack: int
 
 
 class Corruption(IntEnum):
@@ -71,7 +72,7 @@ class StateFile:
         # Processes of an earlier machine may have the old file mapped, and would die if it shrank.
         self.path.unlink(missing_ok=True)
         self.path.write_bytes(
-            _DESCRIPTION.pack(_MAGIC, *cards, *driver, *machine.capability, machine.exclusive)
+            _DESCRIPTION.pack(_MAGIC, *cards, *driver, *machine.capability, machine.exclusive, machine.stack)
         )
 
     def read(self) -> Description | None:
@@ -81,13 +82,13 @@ class StateFile:
                 fields = _DESCRIPTION.unpack(file.read(_DESCRIPTION.size))
         except (OSError, struct.error):
             return None
-        magic, gpus, memory, order, raw, driver, cuda_version, major, minor, exclusive = fields
+        magic, gpus, memory, order, raw, driver, cuda_version, major, minor, exclusive, stack = fields
         if magic != _MAGIC:
             return None
         uuids = [f"GPU-{UUID(bytes=raw[gpu * _UUID_BYTES :][:_UUID_BYTES])}" for gpu in range(gpus)]
         release = driver.rstrip(b"\0").decode()
         return Description(
-            memory, list(order[:gpus]), uuids, release, cuda_version, (major, minor), bool(exclusive)
+            memory, list(order[:gpus]), uuids, release, cuda_version, (major, minor), bool(exclusive), stack
         )
 
     def break_nvml(self) -> None:

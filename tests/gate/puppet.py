@@ -16,7 +16,10 @@ from ctypes import *
 from jupyter_gpushare.gate.loader import load_gate
 gate = load_gate()
 from jupyter_gpushare.simulator.program import DriverError, Gpu
-gpu = Gpu()
+if "PUPPET_STARTS_BARE" in os.environ:
+    gate.join()
+else:
+    gpu = Gpu()
 print(None, flush=True)
 for line in sys.stdin:
     try:
@@ -31,7 +34,7 @@ STILL_SECONDS = 0.15
 
 
 class Puppet:
-    def __init__(self, site, linger=0.003):
+    def __init__(self, site, linger=0.003, host_headroom=0, **env):
         path = str(site.runtime / "puppet.sock")
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(path)
@@ -41,11 +44,12 @@ class Puppet:
                 [sys.executable, "-c", PROGRAM],
                 JUPYTER_GPUSHARE_SOCKET=path,
                 JUPYTER_GPUSHARE_TICKET="ticket",
+                **env,
             )
             self.link, _ = listener.accept()
         with self.link.makefile() as lines:
             assert lines.readline() == "ticket\n"
-        self.pages = Pages(linger)
+        self.pages = Pages(linger, host_headroom)
         socket.send_fds(self.link, [b"\n"], self.pages.files)
         self._stopped = threading.Event()
         threading.Thread(target=self._beat, daemon=True).start()
@@ -60,6 +64,9 @@ class Puppet:
 
     def order(self, hold=False, in_flight=None):
         self.pages.give(hold, in_flight)
+
+    def nudge(self):
+        self.link.send(b"\n")
 
     def submit(self, code):
         """Runs code whose outcome is what it leaves in `result`."""

@@ -14,9 +14,12 @@
 #include "memory/blocks.h"
 #include "memory/cap.h"
 #include "memory/contexts.h"
+#include "memory/demands.h"
+#include "memory/host_copies.h"
 #include "memory/parker.h"
 #include "memory/refusals.h"
-#include "memory/room.h"
+#include "memory/stacks.h"
+#include "memory/transfer.h"
 
 static bool watcher_started, parker_started;
 
@@ -49,7 +52,10 @@ static void after_fork_in_child(void) {
   blocks_after_fork();
   contexts_after_fork();
   cap_after_fork();
-  room_after_fork();
+  demands_after_fork();
+  stacks_after_fork();
+  host_copies_after_fork();
+  transfer_after_fork();
   guards_after_fork();
   parker_after_fork();
 }

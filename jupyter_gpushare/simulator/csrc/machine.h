@@ -6,7 +6,7 @@
 
 #define STATE_VARIABLE "JUPYTER_GPUSHARE_SIMULATOR"
 #define POD_VARIABLE "JUPYTER_GPUSHARE_SIMULATED_POD_GPU"
-#define STATE_MAGIC "gpusim02"
+#define STATE_MAGIC "gpusim03"
 
 enum { MAX_GPUS = 16, UUID_BYTES = 16, RELEASE_SIZE = 16, NO_GPU = -1 };
 
@@ -21,6 +21,7 @@ struct description {
     int32_t cuda_version;
     int32_t capability_major, capability_minor;
     int32_t is_exclusive;
+    int64_t stack; /* the part of a new context that is its threads' stacks */
 };
 
 enum corruption { NEVER, WHEN_CONTENDED, ALWAYS };

@@ -77,6 +77,10 @@ def seen_memory():
     return free.value // MIB, total.value // MIB
 
 
+def stack_limit():
+    return made("cuCtxGetLimit", 0)
+
+
 def made(name, *arguments):
     """For a call whose first argument receives a handle or an address."""
     value = c_uint64()

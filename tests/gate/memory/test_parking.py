@@ -184,13 +184,9 @@ def test_a_wake_that_fails_half_way_loses_nothing(site):
     worker = Worker(site).hold(8)
     worker.run("second = Data(8)")
     faults = [("cuMemCreate", 2), ("cuMemMap", 2), ("cuMemSetAccess", 999), ("cuMemcpyHtoDAsync", 999)]
-    for call, code in [
-        *faults,
-        ("cuMemUnmap", 999),
-        ("cuMemRelease", 999),
-        ("cuMemHostAlloc", 2),
-        ("cuStreamCreate", 2),
-    ]:
+    # Buffers and streams are kept once they have been made, so their failures come first.
+    site.machine.fail_calls("cuMemHostAlloc", times=3)
+    for call, code in [("cuStreamCreate", 2), *faults, ("cuMemUnmap", 999), ("cuMemRelease", 999)]:
         site.machine.fail_calls(call, after=1, code=code)
         worker.act("park")
         assert worker.evaluate("data.is_intact() and second.is_intact()") is True, call

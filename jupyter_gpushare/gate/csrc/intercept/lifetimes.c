@@ -116,9 +116,9 @@ static bool has_primary(CUdevice device) {
 ENTRY(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, false, (CUcontext * context, CUdevice device),
       if (orders->is_barred && !has_primary(device) && is_barred()) return CUDA_ERROR_DEVICE_UNAVAILABLE;
       CUresult result = retain_primary(real, context, device);
-      if (result == CUDA_SUCCESS && link_is_joined()) (void)holdings_use_device(device);
       if (result == CUDA_ERROR_OUT_OF_MEMORY && link_is_joined())
         WITH_ROOM(result, holdings_use_device(device), 0, retain_primary(real, context, device));
+      if (result == CUDA_SUCCESS && link_is_joined() && holdings_use_device(device)) contexts_note(*context, device);
       return result;)
 
 static CUresult release_primary(CUresult (*real)(CUdevice), CUdevice device) {

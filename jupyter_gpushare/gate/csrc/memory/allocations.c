@@ -49,7 +49,7 @@ bool allocations_free(CUdeviceptr address, CUresult *result) {
   struct block *plain = blocks_find_plain(address);
   if (plain) blocks_remove(plain);
   struct mapping *mapping = remapped_at(address);
-  uint32_t users = mapping && !mapping->block->copy ? mapping->readers | mapping->visitors : 0;
+  uint32_t users = mapping && !mapping->block->is_parked ? mapping->readers | mapping->visitors : 0;
   blocks_unlock();
   if (!mapping) {
     if (plain) holdings_publish();

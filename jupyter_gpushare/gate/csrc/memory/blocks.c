@@ -5,6 +5,7 @@
 
 #include "base/system.h"
 #include "memory/cap.h"
+#include "memory/host_copies.h"
 
 /* Neither an address nor a small number. */
 #define FIRST_NAME UINT64_C(0x6770750000000000)
@@ -12,10 +13,18 @@
 static struct block *first;
 static void *plain_blocks, *handles, *mappings;
 static uint64_t names_given;
+static _Atomic unsigned waiters;
 /* Recursive, for a profiler's callbacks. */
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
-void blocks_lock(void) { pthread_mutex_lock(&lock); }
+void blocks_lock(void) {
+  if (pthread_mutex_trylock(&lock) == 0) return;
+  waiters++;
+  pthread_mutex_lock(&lock);
+  waiters--;
+}
+
+bool blocks_are_wanted(void) { return waiters != 0; }
 
 void blocks_unlock(void) { pthread_mutex_unlock(&lock); }
 
@@ -71,6 +80,7 @@ void blocks_remove(struct block *block) {
   block->size = 0;
   blocks_recount(block);
   cap_refund(block->device, block->charged);
+  if (block->copy) host_copies_abandon(block->copy);
   free(block);
 }
 
@@ -123,15 +133,36 @@ static void recount(_Atomic uint64_t *total, uint64_t *counted, uint64_t size) {
   *counted = size;
 }
 
+/* The table is searched only when the last of the largest has gone. */
+static void recount_largest(struct device *device, uint64_t before, uint64_t now) {
+  if (before == now) return;
+  if (before && before == device->largest && --device->as_large == 0) {
+    uint64_t largest = 0;
+    for (const struct block *block = first; block; block = block->next)
+      if (block->device == device) largest = larger(largest, block->counted.movable);
+    for (const struct block *block = first; block; block = block->next)
+      if (block->device == device && block->counted.movable == largest) device->as_large++;
+    device->largest = largest;
+  } else if (now >= device->largest) {
+    device->as_large = now == device->largest ? device->as_large + 1 : 1;
+    device->largest = now;
+  }
+}
+
 void blocks_recount(struct block *block) {
+  struct device *device = block->device;
   uint64_t resident = block->kind == BLOCK_PLAIN || block->is_backed ? block->size : 0;
-  recount(&block->device->resident, &block->counted.resident, resident);
-  recount(&block->device->movable, &block->counted.movable, !block->copy && blocks_window(block) ? resident : 0);
-  recount(&block->device->parked, &block->counted.parked, block->copy ? block->size : 0);
+  uint64_t movable = !block->is_parked && blocks_window(block) ? resident : 0, was_movable = block->counted.movable;
+  recount(&device->resident, &block->counted.resident, resident);
+  recount(&device->movable, &block->counted.movable, movable);
+  recount(&device->parked, &block->counted.parked, block->is_parked ? block->size : 0);
+  recount(&device->held, &block->counted.held, block->is_parked ? block->size : resident);
+  recount_largest(device, was_movable, movable);
 }
 
 void blocks_after_fork(void) {
   first = NULL;
+  waiters = 0;
   plain_blocks = handles = mappings = NULL;
   lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }

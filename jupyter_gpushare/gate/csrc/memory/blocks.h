@@ -37,15 +37,19 @@ struct block {
   bool is_backed;
   unsigned references; /* The program's. */
   struct mapping *mappings;
-  void *copy; /* In host RAM. While there is one, it is the truth. */
+  struct host_copy *copy;
+  bool is_parked;  /* The host copy is the truth, or is about to be. */
+  bool is_leaving; /* In the park that is under way. */
 
   struct {
-    uint64_t resident, movable, parked;
+    uint64_t resident, movable, parked, held;
   } counted;
 };
 
 void blocks_lock(void);
 void blocks_unlock(void);
+/* True while a thread waits for the lock. */
+bool blocks_are_wanted(void);
 
 struct block *blocks_first(void);
 /* A handle that no driver gives, and that outlasts a move. */

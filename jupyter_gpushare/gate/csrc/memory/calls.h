@@ -6,6 +6,7 @@ typedef uint64_t CUmemHandle;
 typedef void *CUmemoryPool;
 
 enum { LOCATION_DEVICE = 1, ALLOCATION_PINNED = 1, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
+enum { LIMIT_STACK_SIZE = 0 };
 enum { DEVICE_MEMORY = 2, UNIFIED_MEMORY = 4 };
 enum {
   POINTER_CONTEXT = 1,
@@ -77,10 +78,8 @@ struct copy_3d {
   X(retain_primary, "cuDevicePrimaryCtxRetain", (CUcontext *, CUdevice))                      \
   X(release_primary, "cuDevicePrimaryCtxRelease", (CUdevice))                                 \
   X(pin, "cuMemHostAlloc", (void **, size_t, unsigned))                                       \
-  X(unpin, "cuMemFreeHost", (void *))                                                         \
   X(stream_create, "cuStreamCreate", (CUstream *, unsigned))                                  \
   X(stream_wait, "cuStreamSynchronize", (CUstream))                                           \
-  X(stream_destroy, "cuStreamDestroy_v2", (CUstream))                                         \
   X(copy_across, "cuMemcpyPeer", (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t))    \
   X(copy_across_in, "cuMemcpyPeerAsync",                                                      \
     (CUdeviceptr, CUcontext, CUdeviceptr, CUcontext, size_t, CUstream))                       \
@@ -93,6 +92,8 @@ struct copy_3d {
 #define OPTIONAL_CALLS(X)                                                 \
   X(total, "cuDeviceTotalMem_v2", (size_t *, CUdevice))                   \
   X(info, "cuMemGetInfo_v2", (size_t *, size_t *))                        \
+  X(get_limit, "cuCtxGetLimit", (size_t *, int))                          \
+  X(set_limit, "cuCtxSetLimit", (int, size_t))                            \
   X(current_pool, "cuDeviceGetMemPool", (CUmemoryPool *, CUdevice))       \
   X(pool_attribute, "cuMemPoolGetAttribute", (CUmemoryPool, int, void *)) \
   X(trim_pool, "cuMemPoolTrimTo", (CUmemoryPool, size_t))

@@ -6,6 +6,8 @@
 #include "compute/captures.h"
 #include "memory/remap.h"
 #include "memory/shutdown.h"
+#include "memory/stacks.h"
+#include "memory/transfer.h"
 
 /* Never freed, so the list can be walked without a lock. One without a context is spare. */
 static struct known {
@@ -36,7 +38,8 @@ static void add(CUcontext context, CUdevice ordinal, bool is_primary) {
     known->context = context;
   }
   pthread_mutex_unlock(&adding);
-  if (!known) holdings_note_hazards(HAZARD_BYPASS);
+  if (known) stacks_measure(context, holdings_device(ordinal));
+  else holdings_note_hazards(HAZARD_BYPASS);
 }
 
 void contexts_note(CUcontext context, CUdevice ordinal) {
@@ -107,6 +110,8 @@ static void forget(struct known *known) {
   const struct device *device = holdings_device(known->ordinal);
   known->context = NULL;
   captures_forget_context(context);
+  stacks_forget(context);
+  transfer_forget(context);
   free_blocks_of(context);
   if (device && !contexts_any_on(device)) remap_forget_peers(device);
   holdings_publish();
@@ -124,6 +129,8 @@ void contexts_forget_primary(CUdevice ordinal) {
 
 void contexts_lose_track(void) {
   captures_forget_all();
+  stacks_forget(NULL);
+  transfer_forget(NULL);
   for (struct known *known = first; known; known = known->next) known->context = NULL;
   for (struct block *block = blocks_first(); block; block = block->next) block->context = NULL;
 }

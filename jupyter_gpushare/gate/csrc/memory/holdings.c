@@ -9,9 +9,11 @@
 static struct {
   struct device devices[MAX_DEVICES];
   _Atomic uint32_t hazards, park_state;
+  _Atomic uint64_t host_spare;
   /* Guarded by the lock. */
   struct order move_done;
-  uint32_t move_outcome, demand, episode, demand_kind;
+  uint32_t move_outcome, serial, episode;
+  struct demand demand;
 } state;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -63,6 +65,8 @@ void holdings_note_park_state(enum park_state park_state) {
   holdings_announce();
 }
 
+void holdings_note_host_spare(uint64_t size) { state.host_spare = size; }
+
 void holdings_note_move(struct order order, enum move_outcome outcome) {
   pthread_mutex_lock(&lock);
   state.move_done = order;
@@ -71,11 +75,11 @@ void holdings_note_move(struct order order, enum move_outcome outcome) {
   holdings_announce();
 }
 
-void holdings_note_demand(uint32_t serial, uint32_t episode, enum demand_kind kind) {
+void holdings_note_demand(uint32_t serial, uint32_t episode, struct demand demand) {
   pthread_mutex_lock(&lock);
-  state.demand = serial;
+  state.serial = serial;
   state.episode = episode;
-  state.demand_kind = kind;
+  state.demand = demand;
   pthread_mutex_unlock(&lock);
   holdings_announce();
 }
@@ -90,15 +94,22 @@ void holdings_publish(void) {
     shown->memory_parked = device->parked;
     shown->memory_needed = device->needed;
     shown->memory_free = device->free;
+    struct device_parking *parking = &report->parking[device->index];
+    parking->largest = device->largest;
+    parking->stack = device->stack;
+    parking->shrunk = device->shrunk;
   }
+  report->host_spare = state.host_spare;
   report->park_state = state.park_state;
   report->hazards = state.hazards;
   report->move_outcome = state.move_outcome;
-  report->demand_kind = state.demand_kind;
+  report->demand_kind = state.demand.kind;
+  report->demand_is_fixed = state.demand.is_fixed;
+  report->demand_will_retry = state.demand.will_retry;
   report->demand_episode = state.episode;
   /* Last, and the broker reads them first: what they vouch for is then at least as new. */
   report->move_done = state.move_done.generation == link_generation() ? state.move_done.move : 0;
-  report->demand = state.demand;
+  report->demand = state.serial;
   report->memory_changes++;
   pthread_mutex_unlock(&lock);
 }

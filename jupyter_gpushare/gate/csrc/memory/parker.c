@@ -7,16 +7,19 @@
 #include "compute/claims.h"
 #include "link/link.h"
 #include "memory/barrier.h"
+#include "memory/blocks.h"
 #include "memory/contexts.h"
+#include "memory/demands.h"
 #include "memory/hazards.h"
+#include "memory/host_copies.h"
 #include "memory/moves.h"
-#include "memory/room.h"
 
 #define DRAIN_LIMIT (5 * SECOND)
 #define DRAIN_POLL (200 * MICROSECOND)
+#define PAUSE_POLL (2 * MILLISECOND)
 #define RETRY_PAUSE (200 * MILLISECOND)
 #define ASLEEP (3600 * SECOND)
-enum { FAILED_WAKES_TOLERATED = 3 };
+enum { FAILED_WAKES_TOLERATED = 3, WAKE_MARGINS = 9 };
 enum activity { RESTING, MOVING, ASIDE };
 
 static _Atomic enum activity activity;
@@ -46,6 +49,18 @@ static bool is_called_off(void) {
   /* Nobody waits for the room any more, and the host RAM that must be left has gone with the orders. */
   if (link_generation() != parking.generation) return true;
   return barrier_has_waiters() && (move_kind_of(parking.move) == MOVE_PARK_IF_IDLE || interrupts_pending());
+}
+
+/* A park slows another process's wake threefold, so the broker can pause it. */
+static bool park_goes_on(void) {
+  for (;;) {
+    uint32_t nudges = link_nudges();
+    if (barrier_has_ended() || is_called_off()) return false;
+    if (!orders->park_is_paused || !link_broker_is_beating()) return true;
+    /* A free waits for the table, which the park holds. */
+    if (blocks_are_wanted() && move_kind_of(parking.move) == MOVE_PARK_IF_IDLE) return false;
+    link_await_nudge(nudges, PAUSE_POLL);
+  }
 }
 
 static void *finish_work(void *unused) {
@@ -90,30 +105,60 @@ static bool is_unsafe(enum move_kind kind) {
   return holdings_hazards() & (HAZARD_BYPASS | (kind == MOVE_PARK_AS_ASKED ? 0 : HAZARD_NCCL | HAZARD_SHARING));
 }
 
+static enum move_outcome move_out(void) {
+  uint64_t to_free[MAX_DEVICES] = {0};
+  for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
+    const struct device *device = holdings_device_in_use(ordinal);
+    if (device) to_free[ordinal] = orders->move_is_partial ? orders->devices[device->index].to_free : EVERYTHING;
+  }
+  return is_unsafe(move_kind_of(parking.move)) ? MOVE_UNSAFE : moves_out(to_free, park_goes_on);
+}
+
+static bool has_any_away(void) {
+  for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++)
+    if (holdings_device_in_use(ordinal) && holdings_away(holdings_device_in_use(ordinal))) return true;
+  return false;
+}
+
+/* With the activity set to MOVING. A process that is away has nothing in flight, and stays away. */
 static enum move_outcome park(struct order order) {
   enum move_kind kind = move_kind_of(order.move);
-  if (barrier_park_state() == PARK_STATE_AWAY) return MOVE_DONE;
+  enum move_outcome outcome;
+  parking = order;
   if (!cuda.can_remap) return MOVE_NOTHING;
   hazards_look_for_bypasses();
-  if (is_unsafe(kind)) return MOVE_UNSAFE;
-  if (driver_is_reserved()) return MOVE_CAPTURING;
-  if (kind == MOVE_PARK_IF_IDLE && claims_any()) return MOVE_BUSY;
+  if (barrier_park_state() == PARK_STATE_AWAY) {
+    outcome = move_out();
+  } else {
+    if (is_unsafe(kind)) return MOVE_UNSAFE;
+    if (driver_is_reserved()) return MOVE_CAPTURING;
+    if (kind == MOVE_PARK_IF_IDLE && claims_any()) return MOVE_BUSY;
+    barrier_set_park_state(PARK_STATE_LEAVING);
+    if ((outcome = drain()) == MOVE_DONE) outcome = move_out();
+    barrier_set_park_state(has_any_away() ? PARK_STATE_AWAY : PARK_STATE_HERE);
+  }
+  return outcome == MOVE_NOTHING && barrier_park_state() == PARK_STATE_AWAY ? MOVE_DONE : outcome;
+}
+
+static bool begin_moving(void) {
   enum activity resting = RESTING;
-  if (!atomic_compare_exchange_strong(&activity, &resting, MOVING)) return MOVE_BUSY;
-  parking = order;
-  barrier_set_park_state(PARK_STATE_LEAVING);
-  enum move_outcome outcome = drain();
-  if (outcome == MOVE_DONE) outcome = is_unsafe(kind) ? MOVE_UNSAFE : moves_out(is_called_off);
-  barrier_set_park_state(outcome == MOVE_DONE ? PARK_STATE_AWAY : PARK_STATE_HERE);
-  activity = RESTING;
-  return outcome;
+  return atomic_compare_exchange_strong(&activity, &resting, MOVING);
+}
+
+static void obey_park(struct order order) {
+  enum move_outcome outcome = barrier_park_state() == PARK_STATE_AWAY ? MOVE_DONE : MOVE_BUSY;
+  if (begin_moving()) {
+    outcome = park(order);
+    activity = RESTING;
+  }
+  answer(order, outcome);
 }
 
 static bool wake_is_wanted(void) {
-  struct order order = new_order();
-  if (is_park(order)) answer(order, MOVE_DONE);
-  return activity != ASIDE && !barrier_has_ended() && (barrier_has_waiters() || is_wake(order));
+  return activity != ASIDE && !barrier_has_ended() && (barrier_has_waiters() || is_wake(new_order()));
 }
+
+static bool wake_comes_next(void) { return wake_is_wanted() && !is_park(new_order()); }
 
 static CUresult attempt_wake(void) {
   barrier_set_park_state(PARK_STATE_RETURNING);
@@ -123,12 +168,60 @@ static CUresult attempt_wake(void) {
   return result == CUDA_ERROR_NOT_READY ? CUDA_ERROR_OUT_OF_MEMORY : result;
 }
 
+/* False if it is known not to fit. */
+static bool measure_wake(unsigned margin_step) {
+  bool may_fit = true;
+  for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++) {
+    struct device *device = holdings_device_in_use(ordinal);
+    if (!device) continue;
+    uint64_t away = holdings_away(device);
+    demands_measure(device, away && margin_step ? away + (FIRST_MARGIN << margin_step) : away);
+    may_fit &= device->free >= device->needed;
+  }
+  return may_fit;
+}
+
+/* Tries whenever all that is away may fit, until that gives something other than out-of-memory; or until it is no
+ * longer wanted, which gives NOT_READY. A park that is ordered meanwhile does not cost it its place in the queue. */
+static CUresult wake_with_room(void) {
+  for (unsigned step = 0; wake_is_wanted();) {
+    struct order order = new_order();
+    enum move_outcome outcome = is_park(order) ? park(order) : MOVE_NOTHING;
+    bool may_fit = measure_wake(step), needs_room = has_any_away();
+    if (needs_room) demands_make((struct demand){.kind = DEMAND_WAKE});
+    /* Only now, so that the broker never sees the park's end beside the smaller demand. */
+    if (is_park(order)) answer(order, outcome);
+    int reply = needs_room ? demands_await_reply(wake_comes_next) : REPLY_GO;
+    if (reply == ABANDONED) continue;
+    /* The wait may be long, and the host may be short of RAM. */
+    if (reply != REPLY_GO && !orders->keeps_host_pages) host_copies_tidy(barrier_has_ended);
+    if (reply == REPLY_AGAIN) continue;
+    if (reply == REPLY_GO || (reply == UNANSWERED && may_fit)) {
+      CUresult result = attempt_wake();
+      if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+      /* If another took the room, the same demand is right. */
+      if (measure_wake(step)) step = (step + 1) % WAKE_MARGINS;
+      else if (reply == REPLY_GO && may_fit) continue;
+    } else {
+      step = 0;
+    }
+    nap(UNAIDED_POLL);
+  }
+  return CUDA_ERROR_NOT_READY;
+}
+
+static CUresult wake_in_turn(void) {
+  if (!demands_take_turn(wake_comes_next)) return CUDA_ERROR_NOT_READY;
+  CUresult result = wake_with_room();
+  demands_end_turn();
+  return result;
+}
+
 static void wake(void) {
-  enum activity resting = RESTING;
-  if (!atomic_compare_exchange_strong(&activity, &resting, MOVING)) return;
+  if (!begin_moving()) return;
   CUresult result;
   unsigned failures = 0;
-  while ((result = room_for_wake(attempt_wake, wake_is_wanted)) != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY &&
+  while ((result = wake_in_turn()) != CUDA_SUCCESS && result != CUDA_ERROR_NOT_READY &&
          ++failures < FAILED_WAKES_TOLERATED)
     nap(RETRY_PAUSE);
   if (failures == FAILED_WAKES_TOLERATED) {
@@ -142,6 +235,12 @@ static void wake(void) {
   activity = RESTING;
 }
 
+/* Pages that are not kept go before a park, since they count against host RAM. */
+static bool has_more_to_do(void) {
+  if (is_park(new_order())) return orders->keeps_host_pages;
+  return barrier_park_state() == PARK_STATE_AWAY && wake_is_wanted();
+}
+
 static void *serve(void *unused) {
   (void)unused;
   barrier_exempt_thread();
@@ -153,9 +252,8 @@ static void *serve(void *unused) {
       answer(order, MOVE_DONE);
       continue;
     }
-    /* After a wake has been answered, and before a park, since they count against host RAM. */
-    moves_discard_copies();
-    if (is_park(order)) answer(order, park(order));
+    host_copies_tidy(has_more_to_do);
+    if (is_park(order)) obey_park(order);
     else if (is_away && wake_is_wanted()) wake();
     else link_await_nudge(nudges, ASLEEP);
   }
@@ -177,5 +275,4 @@ void parker_resume(void) {
 void parker_after_fork(void) {
   activity = RESTING;
   is_draining = false;
-  moves_after_fork();
 }

@@ -1,7 +1,5 @@
 #include "memory/remap.h"
 
-#include <sys/mman.h>
-
 #include "base/system.h"
 
 enum { ATTRIBUTE_CAN_REMAP = 102, ATTRIBUTE_RDMA_WHEN_REMAPPED = 110, GRANULARITY_LEAST = 0 };
@@ -67,7 +65,6 @@ void remap_drop_if_unused(struct block *block) {
   }
   /* Neither can fail for what we made, unless the driver is gone. */
   (void)remap_out(block);
-  if (block->copy) (void)munmap(block->copy, block->size);
   blocks_remove(block);
 }
 

@@ -1,7 +1,4 @@
-/* Asks the broker for room on a full card, and waits for it.
- *
- * The process makes one demand at a time. It says what it needs and what the driver now has free. The broker
- * answers "go", "refused", or "again" for a fresh reading, which is how it sees memory come free. */
+/* Makes a call that has found the card full wait for room, and try again. */
 #pragma once
 #include "memory/holdings.h"
 
@@ -11,7 +8,6 @@ struct room_wait {
   uint64_t size;         /* 0: only the driver knows. */
   unsigned attempts;
   bool has_turn;
-  uint64_t silent_since;
 };
 
 /* Call from inside the barrier after each attempt; true means that room was made for another. The thread is
@@ -32,10 +28,5 @@ void room_end_wait(struct room_wait *wait);
     if (is_inside_) barrier_leave();                                   \
   } while (0)
 
-/* For the parker. Calls `attempt` whenever all that is parked may fit, until that gives something other than
- * out-of-memory, which is returned; or until it is no longer wanted, which gives NOT_READY. */
-CUresult room_for_wake(CUresult (*attempt)(void), bool (*is_wanted)(void));
-
 /* What idle kernels would give up there. */
 uint64_t room_reclaimable(const struct device *device);
-void room_after_fork(void);

@@ -19,7 +19,8 @@ ENTRY(cuMemGetInfo_v2, cuMemGetInfo, 3020, false, (size_t *available, size_t *to
       if (total) *total = smaller(*total, cap_of(device));
       /* A parked process gets the figure that it would have once awake. */
       if (available) {
-        uint64_t on_card = less_by(smaller(*available + room_reclaimable(device), device->total), device->parked);
+        uint64_t on_card =
+            less_by(smaller(*available + room_reclaimable(device), device->total), holdings_away(device));
         *available = smaller(on_card, less_by(cap_left(device), pools_spare(device)));
       }
       return CUDA_SUCCESS;)

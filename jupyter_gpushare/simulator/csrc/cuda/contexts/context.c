@@ -1,5 +1,6 @@
 #include "cuda/contexts/context.h"
 
+#include "cuda/devices/attributes.h"
 #include "cuda/devices/slots.h"
 #include "cuda/devices/visible.h"
 #include "cuda/memory/peers.h"
@@ -22,6 +23,7 @@ CUresult context_activate(struct context *context) {
     struct card *card = &machine->cards[visible_gpu(context->device)];
     struct client *client;
     TRY(slots_take(card, mps_server(), CONTEXT_MEMORY, &client));
+    context->stack_limit = machine->description.stack / (MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR);
     CUresult result = queue_open(&context->queue, card, client);
     if (result != CUDA_SUCCESS) slots_release(card, client);
     return result;

@@ -9,6 +9,7 @@ struct context {
     int device;
     unsigned flags;
     bool is_primary;
+    int64_t stack_limit; /* for each thread */
     struct queue queue;
     struct stream *default_streams; /* the legacy stream and those of threads, made on first use */
     position legacy_tail;           /* where the legacy stream's work ends */

@@ -7,7 +7,7 @@
 #include "cuda/mps/limits.h"
 #include "identity.h"
 
-enum { KIB = 1024, MULTIPROCESSORS = 64, FIRST_CUDA_WITH_MPS_ATTRIBUTE = 12030 };
+enum { KIB = 1024, FIRST_CUDA_WITH_MPS_ATTRIBUTE = 12030 };
 
 enum {
     MULTIPROCESSORS_ATTRIBUTE = 16,
@@ -39,7 +39,7 @@ static const int values[LAST_ATTRIBUTE + 1] = {
     [36] = 1000000,        /* memory clock, kHz */
     [37] = 2048,           /* memory bus, bits */
     [38] = 16 * KIB * KIB, /* L2 cache */
-    [39] = 2048,           /* threads per multiprocessor */
+    [39] = THREADS_PER_MULTIPROCESSOR,
     [40] = 2,              /* copy engines */
     [41] = true,           /* unified addressing */
     [81] = 164 * KIB, /* shared memory per multiprocessor */

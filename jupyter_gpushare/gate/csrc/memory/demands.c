@@ -1,0 +1,108 @@
+#include "memory/demands.h"
+
+#include "base/interrupts.h"
+#include "base/system.h"
+#include "link/link.h"
+#include "memory/barrier.h"
+#include "memory/blocks.h"
+#include "memory/contexts.h"
+
+#define REPLY_POLL (50 * MILLISECOND)
+#define TURN_POLL (5 * MILLISECOND)
+/* Time for a new broker to start on a loaded host, and for another if that one dies. After one such wait in
+ * vain, allocations fail at once for a while, or until one is heard. */
+#define SILENCE_LIMIT (10 * SECOND)
+#define SILENCE_REMEMBERED (60 * SECOND)
+/* Brokers that keep dying before they answer must not hold an allocation for ever. */
+#define RELAPSES_LIMIT (60 * SECOND)
+#define NOTICE_AFTER (2 * SECOND)
+
+static _Atomic uint32_t turn_taken; /* A futex. */
+static _Atomic uint64_t gave_up_at, heard_at;
+static struct { /* Belongs to whoever has the turn. */
+  uint32_t serial, episode;
+  uint64_t began, silent_since;
+  bool has_spoken;
+} asked;
+
+bool demands_take_turn(bool (*is_wanted)(void)) {
+  while (atomic_exchange(&turn_taken, true)) {
+    if (!is_wanted()) return false;
+    futex_wait(&turn_taken, true, TURN_POLL);
+  }
+  asked.episode++;
+  asked.began = now_ns();
+  asked.silent_since = 0;
+  asked.has_spoken = false;
+  return true;
+}
+
+void demands_end_turn(void) {
+  holdings_note_demand(0, asked.episode, (struct demand){0});
+  for (CUdevice ordinal = 0; ordinal < MAX_DEVICES; ordinal++)
+    if (holdings_device_in_use(ordinal)) holdings_device_in_use(ordinal)->needed = 0;
+  turn_taken = false;
+  futex_wake(&turn_taken);
+}
+
+void demands_measure(struct device *device, uint64_t needed) {
+  size_t available, total;
+  CUcontext popped;
+  device->needed = needed;
+  device->free = UNKNOWN_MEMORY;
+  blocks_lock();
+  CUcontext context = needed && cuda.info && !barrier_has_ended() ? contexts_any_on(device) : NULL;
+  if (context && driver.push_context(context) == CUDA_SUCCESS) {
+    int capture_mode = driver_relax_capture_mode();
+    if (cuda.info(&available, &total) == CUDA_SUCCESS) device->free = available;
+    driver_restore_capture_mode(capture_mode);
+    (void)driver.pop_context(&popped); /* It has just been pushed. */
+  }
+  blocks_unlock();
+}
+
+/* A kernel's own process has Python to say more. */
+static void mention_wait(void) {
+  if (asked.has_spoken || link_is_in_kernel() || now_ns() - asked.began < NOTICE_AFTER) return;
+  asked.has_spoken = true;
+  complain("gpushare: Waiting for GPU memory. `jupyter gpushare status` shows who holds it.\n");
+}
+
+void demands_make(struct demand demand) {
+  asked.serial = asked.serial % MOST_DEMANDS + 1;
+  holdings_note_demand(asked.serial, asked.episode, demand);
+}
+
+int demands_await_reply(bool (*is_wanted)(void)) {
+  for (;;) {
+    uint32_t nudges = link_nudges(), word = orders->reply;
+    mention_wait();
+    if (!is_wanted()) return ABANDONED;
+    if (word >> REPLY_BITS == asked.serial) {
+      int reply = word % (1u << REPLY_BITS);
+      if (reply != REPLY_CANCELLED) return reply;
+      /* Just as if the user had interrupted. The broker waits for the demand to end. */
+      if (kill(getpid(), SIGINT) == 0) nap(REPLY_POLL);
+      return REPLY_AGAIN;
+    }
+    if (!link_broker_is_beating()) return UNANSWERED;
+    heard_at = now_ns();
+    link_await_nudge(nudges, REPLY_POLL);
+  }
+}
+
+bool demands_may_wait_for_a_broker(void) {
+  uint64_t now = now_ns();
+  if (gave_up_at > heard_at && now - gave_up_at < SILENCE_REMEMBERED) return false;
+  bool is_new_silence = asked.silent_since < heard_at && now - asked.began < RELAPSES_LIMIT;
+  if (!asked.silent_since || is_new_silence) asked.silent_since = now;
+  if (now - asked.silent_since < SILENCE_LIMIT) return true;
+  gave_up_at = now;
+  complain("gpushare: The GPU is full, and no broker answers to make room. Run `jupyter gpushare doctor`.\n");
+  return false;
+}
+
+void demands_after_fork(void) {
+  turn_taken = false;
+  gave_up_at = 0;
+}

@@ -1,0 +1,17 @@
+from contextlib import ExitStack, closing
+
+import pytest
+
+pytest.register_assert_rewrite("tests.gate.memory.mover")
+
+from tests.gate.memory.mover import Mover  # noqa: E402
+
+
+@pytest.fixture
+def make_mover(make_site):
+    with ExitStack() as stack:
+
+        def make(has_context=True, host_headroom=0, **machine):
+            return stack.enter_context(closing(Mover(make_site(**machine), has_context, host_headroom)))
+
+        yield make
