@@ -69,7 +69,7 @@ class Gate:
         return Counters(launches, busy_ns / 1e9, host_bytes, device_bytes, waits, held_ns / 1e9)
 
     def sharing_refusals(self) -> int:
-        """How many calls have failed that --no-park would have let work."""
+        """How many calls on remapped memory have failed for a reason that the gate can name."""
         return int(self._library.gpushare_sharing_refusals())
 
     def last_refusal(self) -> str:

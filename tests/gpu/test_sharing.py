@@ -59,6 +59,17 @@ import torch
 def add_one(tensor):
     tensor += 1
     torch.cuda.synchronize()
+
+def serve(inbox, outbox):
+    names = {"torch": torch}
+    for expression, names["given"] in iter(inbox.get, None):
+        try:
+            answer = eval(expression, names)
+        except Exception as error:
+            answer = repr(error)
+        names["given"] = None
+        torch.cuda.synchronize()
+        outbox.put(answer)
 """
 SEND = f"""
 import pathlib, time, torch
@@ -74,13 +85,39 @@ def send():
     child.join(90)
     return child.exitcode, tensor.unique().tolist()
 """
-# The queue's own thread meets the error, so the cell does not fail. Its words take a moment to arrive.
-SEND_BY_QUEUE = """
-queue = spawning.Queue()
-queue.put(tensor)
-queue.close()
-queue.join_thread()
-time.sleep(1)
+# Each tensor is too large to lie in another's segment of PyTorch's cache.
+WORKERS = """
+def start_worker(method):
+    context = torch.multiprocessing.get_context(method)
+    inbox, outbox = context.Queue(), context.Queue()
+    context.Process(target=receiver.serve, args=(inbox, outbox), daemon=True).start()
+
+    def ask(expression, given=None):
+        torch.cuda.synchronize()
+        inbox.put((expression, given))
+        return outbox.get(timeout=90)
+
+    return ask
+
+first, second = start_worker("spawn"), start_worker("forkserver")
+shared, private = (torch.ones(8 << 20, device="cuda") for _ in range(2))
+value = lambda tensor: tensor.unique().tolist()
+"""
+OPEN_WITH_NO_GATE = """
+import ctypes
+from jupyter_gpushare.simulator.program import Gpu
+class Handle(ctypes.Structure): _fields_ = [("raw", ctypes.c_ubyte * 64)]
+gpu = Gpu()
+result = gpu.cuda.cuIpcOpenMemHandle_v2(ctypes.byref(ctypes.c_uint64()), Handle.from_buffer_copy(%r), 1)
+gpu.write(place := gpu.allocate(4), b"fine")
+result != 0, gpu.read(place, 4)
+"""
+EXPORT = """
+import ctypes
+from jupyter_gpushare.simulator.program import Gpu
+gpu, handle = Gpu(), ctypes.create_string_buffer(64)
+gpu.call("cuIpcGetMemHandle", handle, ctypes.c_uint64(gpu.allocate(4 << 20)))
+handle.raw
 """
 
 
@@ -136,14 +173,31 @@ def test_torchrun(lab):
     assert cell.stream.count(f"of {gpus} agrees") == gpus, cell.stream
 
 
-def test_sending_a_tensor_fails_and_names_the_option(lab):
+def test_tensors_are_sent_both_ways_and_between_workers_across_parks(lab):
     kernel = lab.kernel("sender")
-    kernel.run(attach("normal") + SEND, START_UP_SECONDS)
-    by_queue = kernel.run(SEND_BY_QUEUE).stream
-    failed = kernel.wait(kernel.submit("send()"), START_UP_SECONDS)
-    assert (failed.status, "--no-park" in failed.stream) == ("error", True), failed
-    assert "--no-park" in by_queue
-    assert kernel.evaluate("tensor.unique().tolist()") == [1]
+    kernel.run(attach("normal") + SEND + WORKERS, START_UP_SECONDS)
+    kept = "first('(kept := given).add_(1).unique().tolist()', shared), value(shared)"
+    assert kernel.evaluate(kept, START_UP_SECONDS) == ([2], [2])
+    kernel.run("theirs = first('(own := torch.ones(8 << 20, device=0))'); theirs += 10")
+    assert kernel.evaluate("first('own.unique().tolist()')") == [11]
+    assert lab.status_of("normal")["stays_resident"] is None
+
+    park(lab, kernel)
+    assert kernel.evaluate("first('kept.add_(1).mul(own).unique().tolist()')") == [33]
+    assert kernel.evaluate("value(shared), value(theirs), value(private)") == ([3], [11], [1])
+
+    # The handle is made first and opened after a park, by a sibling of its sender.
+    pickling = "__import__('multiprocessing').reduction.ForkingPickler.dumps"
+    kernel.run(f'sent = first("bytes({pickling}(late := torch.ones(8 << 20, device=0)))")')
+    park(lab, kernel)
+    opening = "second(\"__import__('pickle').loads(given).add_(4).unique().tolist()\", sent)"
+    assert kernel.evaluate(opening, START_UP_SECONDS) == [5]
+    assert kernel.evaluate("first('late.unique().tolist()')") == [5]
+
+
+def test_a_receiver_with_no_gate_gets_an_error_and_goes_on(lab):
+    handle = lab.kernel("sender").evaluate(attach("normal") + EXPORT, START_UP_SECONDS)
+    assert lab.kernel("plain").evaluate(OPEN_WITH_NO_GATE % handle, START_UP_SECONDS) == (True, b"fine")
 
 
 def test_sending_a_tensor_works_under_no_park(lab):

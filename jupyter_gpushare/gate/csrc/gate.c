@@ -15,7 +15,9 @@
 #include "memory/cap.h"
 #include "memory/contexts.h"
 #include "memory/demands.h"
+#include "memory/exports.h"
 #include "memory/host_copies.h"
+#include "memory/imports.h"
 #include "memory/parker.h"
 #include "memory/refusals.h"
 #include "memory/stacks.h"
@@ -50,6 +52,8 @@ static void after_fork_in_child(void) {
   barrier_after_fork();
   holdings_after_fork();
   blocks_after_fork();
+  exports_after_fork();
+  imports_after_fork();
   contexts_after_fork();
   cap_after_fork();
   demands_after_fork();

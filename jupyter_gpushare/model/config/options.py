@@ -59,7 +59,7 @@ class AttachOptions:
     )
     standby: bool = _flag("count it only once it uses a GPU")
     queue_all: bool = _flag("wait for a running slot before each cell")
-    no_park: bool = _flag("never move its memory, so that it can be shared")
+    no_park: bool = _flag("never move its memory to host RAM")
     observe: bool = _flag("count and show it, and never pause or park")
 
     def __post_init__(self) -> None:

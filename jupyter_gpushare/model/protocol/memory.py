@@ -15,6 +15,7 @@ HAZARDS = {
     "nccl": "it uses NCCL",
     "sharing": "it shares GPU memory with another process or device",
     "managed": "it uses managed memory",
+    "ipc": "it has shared GPU memory with another process",
 }
 REMAPPING_HAZARDS = ("bypass", "nccl", "sharing")
 

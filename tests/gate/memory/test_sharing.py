@@ -5,6 +5,8 @@ import subprocess
 import pytest
 
 from jupyter_gpushare.model.errors import BrokerError
+from tests.gate.memory.test_ipc import CANNOT_EXPORT
+from tests.gate.memory.variant import variant_driver
 from tests.gate.memory.worker import Worker
 from tests.site import eventually
 
@@ -34,10 +36,10 @@ def test_sharing_works_under_no_park(site):
     assert "--no-park" in worker.row()["stays_resident"]
 
 
-def test_otherwise_the_failure_names_the_option(site):
+def test_a_call_that_only_plain_memory_allows_fails_and_names_the_option(site):
     [kernel] = site.kernels("")
-    kernel.run("import ctypes\nfrom ctypes import c_uint64\nplace = gpu.allocate(4 << 20)")
-    failed = kernel.wait(kernel.submit(GET_HANDLE))
+    kernel.run("from ctypes import byref, c_int, c_uint64\nplace = c_uint64(gpu.allocate(4 << 20))")
+    failed = kernel.wait(kernel.submit("gpu.call('cuPointerSetAttribute', byref(c_int(1)), 6, place)"))
     assert (failed.error_name, "--no-park" in failed.stream) == ("DriverError", True)
 
 
@@ -75,7 +77,7 @@ def test_nccl_gets_memory_that_it_can_share(site):
 
 
 def test_nccl_takes_a_users_buffer_for_plain_memory_and_what_it_registers_stays(site):
-    worker = Worker(site).hold(4)
+    worker = Worker(site, **variant_driver(site, CANNOT_EXPORT)).hold(4)
     worker.run(f"nccl = {library(site, 'libnccl.so.2')}; other = allocate(8); at = c_uint64(data.address)")
     suits_legacy_ipc = """
         nccl.ask(gpu.cuda.cuPointerGetAttribute, byref(told := c_int()), c_size_t(10), at)

@@ -29,10 +29,10 @@ static const char *const harmless_beginnings[] = {
     "cuThread",       "cuStreamWaitEvent", "cuUserObject",    "cuStreamSynchronize",
     "cuModuleGetLoadingMode", "cuMemGetAllocationGranularity"};
 static const char *const harmless_words[] = {"Close", "Destroy", "Free", "Release", "Unbind", "Unload", "Unregister"};
-static const char *const sharing_words[] = {"Export", "Import", "Ipc", "MulticastCreate", "cuGraphics", "ToCig"};
+static const char *const sharing_words[] = {"Export", "Import", "MulticastCreate", "cuGraphics", "ToCig"};
 static const char *const copying_words[] = {"Memcpy", "Memset", "AddNode", "cuGraphNodeSet", "Instantiate"};
 
-enum duty { ONLY_GUARDS, SHARES, COPIES };
+enum duty { ONLY_GUARDS, SHARES, SHARES_BY_IPC, COPIES };
 
 static bool has_any(const char *name, const char *const *words, size_t count) {
   while (count > 0)
@@ -47,15 +47,21 @@ static bool is_harmless(const char *name) {
 }
 
 static enum duty duty_of(const char *name) {
+  if (strstr(name, "Ipc")) return SHARES_BY_IPC;
   if (has_any(name, sharing_words, COUNT(sharing_words))) return SHARES;
   return has_any(name, copying_words, COUNT(copying_words)) ? COPIES : ONLY_GUARDS;
 }
 
-#define GUARDED_CALL(function, duty)                                                   \
-  CUresult result;                                                                     \
-  WITH_ROOM(result, NULL, 0, function(ANY_ARGUMENTS));                                 \
-  if (duty == SHARES && result == CUDA_SUCCESS) holdings_note_hazards(HAZARD_SHARING); \
+static CUresult done(enum duty duty, CUresult result) {
+  if (duty == SHARES && result == CUDA_SUCCESS) holdings_note_hazards(HAZARD_SHARING);
+  if (duty == SHARES_BY_IPC && result == CUDA_SUCCESS) holdings_note_hazards(HAZARD_IPC);
   return duty == COPIES ? peers_explain(result) : result;
+}
+
+#define GUARDED_CALL(function, duty)                   \
+  CUresult result;                                     \
+  WITH_ROOM(result, NULL, 0, function(ANY_ARGUMENTS)); \
+  return done(duty, result);
 
 /* Numbered in octal. CUDA 13.5 has about 300 functions that need one. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
@@ -113,6 +119,7 @@ __attribute__((noinline)) static CUresult call_exported(any_function function, e
   ENTRY(symbol, , 0, false, (ANY_PARAMETERS), return call_exported(real, duty, ANY_ARGUMENTS);)
 #define GUARD(symbol) GUARD_AS(symbol, ONLY_GUARDS)
 #define GUARD_SHARING(symbol) GUARD_AS(symbol, SHARES)
+#define GUARD_IPC(symbol) GUARD_AS(symbol, SHARES_BY_IPC)
 #define GUARD_COPYING(symbol) GUARD_AS(symbol, COPIES)
 #define GUARD_V2(symbol) GUARD(symbol) GUARD(symbol##_v2)
 #define GUARD_STREAM(symbol) GUARD(symbol) GUARD(symbol##_ptsz)

@@ -41,7 +41,8 @@ CUresult allocations_settle(CUresult result, struct device *device, CUcontext co
 
 static struct mapping *remapped_at(CUdeviceptr address) {
   struct mapping *mapping = blocks_find_remapped(address);
-  return mapping && mapping->address == address && !mapping->is_freed ? mapping : NULL;
+  bool is_whole = mapping && mapping->address == address;
+  return is_whole && !mapping->is_freed && !mapping->block->imported.openings ? mapping : NULL;
 }
 
 bool allocations_free(CUdeviceptr address, CUresult *result) {

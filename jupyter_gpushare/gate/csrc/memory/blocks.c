@@ -75,6 +75,7 @@ struct block *blocks_find_handle(uint64_t name) {
 
 void blocks_remove(struct block *block) {
   (void)tdelete(block, tree_of(block), by_name);
+  if (block->on_removal) block->on_removal(block);
   *(block->previous ? &block->previous->next : &first) = block->next;
   if (block->next) block->next->previous = block->previous;
   block->size = 0;
@@ -121,8 +122,13 @@ void blocks_remove_mapping(struct mapping *mapping) {
   free(mapping);
 }
 
+void blocks_fix_in_place(struct block *block) {
+  if (block->kind == BLOCK_MOVABLE) block->kind = BLOCK_FIXED;
+  blocks_recount(block);
+}
+
 const struct mapping *blocks_window(const struct block *block) {
-  if (block->kind != BLOCK_MOVABLE) return NULL;
+  if (block->kind != BLOCK_MOVABLE || block->leases) return NULL;
   for (const struct mapping *mapping = block->mappings; mapping; mapping = mapping->next)
     if (mapping->size == block->size && (mapping->writers & bit(block->device->ordinal))) return mapping;
   return NULL;
@@ -151,7 +157,8 @@ static void recount_largest(struct device *device, uint64_t before, uint64_t now
 
 void blocks_recount(struct block *block) {
   struct device *device = block->device;
-  uint64_t resident = block->kind == BLOCK_PLAIN || block->is_backed ? block->size : 0;
+  bool is_here = block->kind == BLOCK_PLAIN || (block->is_backed && block->kind != BLOCK_IMPORTED);
+  uint64_t resident = is_here ? block->size : 0;
   uint64_t movable = !block->is_parked && blocks_window(block) ? resident : 0, was_movable = block->counted.movable;
   recount(&device->resident, &block->counted.resident, resident);
   recount(&device->movable, &block->counted.movable, movable);

@@ -9,7 +9,10 @@ enum block_kind {
   BLOCK_PLAIN,   /* The driver's own: only counted. */
   BLOCK_FIXED,   /* Made by cuMemCreate, and known to someone whom a move would break. */
   BLOCK_MOVABLE, /* Made by cuMemCreate, by the program or on its behalf. */
+  BLOCK_IMPORTED, /* Another process's remapped allocation: see memory/ipc.h. */
 };
+
+enum { SECRET_BYTES = 16 };
 
 struct mapping {
   struct mapping *next; /* Of the same block. */
@@ -31,6 +34,17 @@ struct block {
   struct device *device;
   CUcontext context; /* It ends with this context, if any. */
   size_t size, charged;
+  size_t asked; /* Of a remapped allocation: the size that the program knows. */
+
+  bool is_exported;
+  uint8_t secret[SECRET_BYTES]; /* In its IPC handle. */
+  unsigned leases;              /* It stays in place while importers hold any. */
+  struct imported {
+    struct exporter *from;
+    uint64_t lease;
+    unsigned openings;
+  } imported;
+  void (*on_removal)(const struct block *block);
 
   struct properties properties;
   CUmemHandle handle; /* The gate's one reference, if `is_backed`. */
@@ -72,6 +86,8 @@ struct mapping *blocks_find_remapped(CUdeviceptr address);
 bool blocks_is_remapped(const struct block *block);
 void blocks_remove_mapping(struct mapping *mapping);
 
+/* It never moves again. */
+void blocks_fix_in_place(struct block *block);
 /* Where the block can be read and written as a whole; NULL if it cannot be moved. */
 const struct mapping *blocks_window(const struct block *block);
 /* After any change to a block, so that its device's totals follow. */

@@ -7,6 +7,7 @@ typedef void *CUmemoryPool;
 
 enum { LOCATION_DEVICE = 1, ALLOCATION_PINNED = 1, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
 enum { LIMIT_STACK_SIZE = 0 };
+enum { HANDLE_TYPE_FILE = 1 };
 enum { DEVICE_MEMORY = 2, UNIFIED_MEMORY = 4 };
 enum {
   POINTER_CONTEXT = 1,
@@ -94,6 +95,10 @@ struct copy_3d {
   X(info, "cuMemGetInfo_v2", (size_t *, size_t *))                        \
   X(get_limit, "cuCtxGetLimit", (size_t *, int))                          \
   X(set_limit, "cuCtxSetLimit", (int, size_t))                            \
+  X(export_file, "cuMemExportToShareableHandle",                          \
+    (int *, CUmemHandle, int, uint64_t))                                  \
+  X(import_file, "cuMemImportFromShareableHandle",                        \
+    (CUmemHandle *, intptr_t, int))                                       \
   X(current_pool, "cuDeviceGetMemPool", (CUmemoryPool *, CUdevice))       \
   X(pool_attribute, "cuMemPoolGetAttribute", (CUmemoryPool, int, void *)) \
   X(trim_pool, "cuMemPoolTrimTo", (CUmemoryPool, size_t))

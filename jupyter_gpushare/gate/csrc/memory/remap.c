@@ -2,10 +2,16 @@
 
 #include "base/system.h"
 
-enum { ATTRIBUTE_CAN_REMAP = 102, ATTRIBUTE_RDMA_WHEN_REMAPPED = 110, GRANULARITY_LEAST = 0 };
+enum { ATTRIBUTE_CAN_REMAP = 102, ATTRIBUTE_CAN_EXPORT = 103, ATTRIBUTE_RDMA_WHEN_REMAPPED = 110 };
+enum { GRANULARITY_LEAST = 0 };
+/* What plain memory can do, and so a remapped allocation should. The higher bit matters more. */
+enum { FOR_RDMA = 1, FOR_EXPORT = 2, KNOWN = 4 };
+#ifndef WANTED_FEATURES
+#define WANTED_FEATURES (FOR_RDMA | FOR_EXPORT)
+#endif
 
 static _Atomic uint32_t peers[MAX_DEVICES];
-static _Atomic uint32_t took_rdma, refused_rdma; /* Sets of ordinals. */
+static _Atomic int working_features[MAX_DEVICES];
 
 static bool has_attribute(const struct device *device, int attribute) {
   int value = 0;
@@ -94,70 +100,97 @@ static void discard_draft(struct block *draft) {
 }
 
 /* The draft and its one mapping are not in the table yet. */
-static CUresult build(struct block *draft, size_t charged, bool for_rdma) {
-  int ordinal = draft->device->ordinal;
-  size_t granule = 0;
-  draft->is_backed = false;
-  draft->properties =
-      (struct properties){.type = ALLOCATION_PINNED, .location = {LOCATION_DEVICE, ordinal}, .for_rdma = for_rdma};
-  TRY(cuda.granularity(&granule, &draft->properties, GRANULARITY_LEAST));
-  if (granule == 0) return CUDA_ERROR_NOT_SUPPORTED;
-  draft->size = rounded_up(charged, granule);
-
-  uint32_t users = bit(ordinal) | peers[ordinal];
+static CUresult place(struct block *draft) {
+  uint32_t users = bit(draft->device->ordinal) | peers[draft->device->ordinal];
   struct mapping *range = draft->mappings;
   *range = (struct mapping){.size = draft->size, .readers = users, .writers = users, .is_remapped = true};
-  if (cuda.reserve(&range->address, range->size, 0, 0, 0) != CUDA_SUCCESS) return CUDA_ERROR_NOT_SUPPORTED;
+  if (cuda.reserve(&range->address, range->size, 0, 0, 0) != CUDA_SUCCESS) {
+    (void)unmap_and_release(draft);
+    return CUDA_ERROR_NOT_SUPPORTED;
+  }
   CUresult result = back_and_map(draft);
   if (result != CUDA_SUCCESS) discard_draft(draft);
   return result;
 }
 
-/* Plain memory suits a network card, so a remapped allocation should. But some drivers claim to allow that and then
- * fail. */
-static CUresult build_best(struct block *draft, size_t charged) {
-  uint32_t own = bit(draft->device->ordinal);
-  if ((refused_rdma & own) || !has_attribute(draft->device, ATTRIBUTE_RDMA_WHEN_REMAPPED))
-    return build(draft, charged, false);
-  CUresult result = build(draft, charged, true);
-  if (result == CUDA_SUCCESS) took_rdma |= own;
-  if (result == CUDA_ERROR_OUT_OF_MEMORY || (took_rdma & own)) return result;
-  TRY(build(draft, charged, false));
-  refused_rdma |= own;
-  return CUDA_SUCCESS;
+static CUresult build(struct block *draft, int features) {
+  size_t granule = 0;
+  draft->is_backed = false;
+  draft->properties = (struct properties){.type = ALLOCATION_PINNED,
+                                          .handle_types = features & FOR_EXPORT ? HANDLE_TYPE_FILE : 0,
+                                          .location = {LOCATION_DEVICE, draft->device->ordinal},
+                                          .for_rdma = features & FOR_RDMA};
+  TRY(cuda.granularity(&granule, &draft->properties, GRANULARITY_LEAST));
+  if (granule == 0) return CUDA_ERROR_NOT_SUPPORTED;
+  draft->size = rounded_up(draft->asked, granule);
+  return place(draft);
 }
 
-static bool add_to_table(struct block draft, size_t charged) {
-  struct mapping range = *draft.mappings;
+/* Some drivers claim a feature and then fail. The first set of them that works is kept. */
+static CUresult build_best(struct block *draft) {
+  const struct device *device = draft->device;
+  _Atomic int *working = &working_features[device->ordinal];
+  if (*working) return build(draft, *working);
+  int claimed = (has_attribute(device, ATTRIBUTE_RDMA_WHEN_REMAPPED) ? FOR_RDMA : 0) |
+                (has_attribute(device, ATTRIBUTE_CAN_EXPORT) && cuda.export_file ? FOR_EXPORT : 0);
+  CUresult result = CUDA_ERROR_NOT_SUPPORTED;
+  for (int features = WANTED_FEATURES; features >= 0; features--) {
+    if (features & ~(claimed & WANTED_FEATURES)) continue;
+    result = build(draft, features);
+    if (result == CUDA_SUCCESS) *working = features | KNOWN;
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_OUT_OF_MEMORY) break;
+  }
+  return result;
+}
+
+static bool add_to_table(const struct block *draft) {
+  struct mapping range = *draft->mappings;
   /* A peer may have been admitted while it was being built. */
-  if (widen(&range, peers[draft.device->ordinal]) != CUDA_SUCCESS) return false;
-  draft.name = blocks_new_name();
-  draft.mappings = NULL;
-  if (!(range.block = blocks_add(&draft))) return false;
+  if (widen(&range, peers[draft->device->ordinal]) != CUDA_SUCCESS) return false;
+  /* After a failure, the caller undoes the charge and the lease. */
+  struct block bare = *draft;
+  bare.name = blocks_new_name();
+  bare.mappings = NULL;
+  bare.charged = 0;
+  bare.on_removal = NULL;
+  if (!(range.block = blocks_add(&bare))) return false;
   if (!blocks_add_mapping(&range)) {
     blocks_remove(range.block);
     return false;
   }
-  range.block->charged = charged;
+  range.block->charged = draft->charged;
+  range.block->on_removal = draft->on_removal;
   blocks_recount(range.block);
   return true;
 }
 
-CUresult remap_allocate(struct device *device, CUcontext context, size_t charged, CUdeviceptr *address) {
-  if (!cuda.can_remap || charged > device->total || !has_attribute(device, ATTRIBUTE_CAN_REMAP))
-    return CUDA_ERROR_NOT_SUPPORTED;
-  struct mapping range;
-  struct block draft = {.kind = BLOCK_MOVABLE, .device = device, .context = context, .mappings = &range};
-  TRY(build_best(&draft, charged));
+static CUresult enlist(struct block *draft, CUdeviceptr *address) {
   blocks_lock();
-  bool is_listed = add_to_table(draft, charged);
+  bool is_listed = add_to_table(draft);
   blocks_unlock();
   if (!is_listed) {
-    discard_draft(&draft);
+    discard_draft(draft);
     return CUDA_ERROR_NOT_SUPPORTED;
   }
-  *address = range.address;
+  *address = draft->mappings->address;
   return CUDA_SUCCESS;
+}
+
+CUresult remap_allocate(struct block draft, CUdeviceptr *address) {
+  if (!cuda.can_remap || draft.asked > draft.device->total || !has_attribute(draft.device, ATTRIBUTE_CAN_REMAP))
+    return CUDA_ERROR_NOT_SUPPORTED;
+  draft.kind = BLOCK_MOVABLE;
+  draft.mappings = &(struct mapping){0};
+  TRY(build_best(&draft));
+  return enlist(&draft, address);
+}
+
+CUresult remap_import(struct block draft, int file, CUdeviceptr *address) {
+  TRY(cuda.import_file(&draft.handle, file, HANDLE_TYPE_FILE));
+  draft.is_backed = true;
+  draft.mappings = &(struct mapping){0};
+  TRY(place(&draft));
+  return enlist(&draft, address);
 }
 
 CUresult remap_admit_peer(const struct device *owner, const struct device *peer) {

@@ -1,12 +1,14 @@
 /* Gives blocks their GPU memory and takes it away, at unchanging addresses.
- * All but the first need the table locked. */
+ * All but the first two need the table locked. */
 #pragma once
 #include "memory/blocks.h"
 
-/* Makes what takes the place of a plain allocation of `charged` bytes. Any error but out-of-memory means that
+/* Makes what takes the place of a plain allocation of `draft.asked` bytes. Any error but out-of-memory means that
  * this device or driver cannot, and that a plain one will have to do. Call it inside the barrier and
  * without the lock: granting access may wait for work that another thread has yet to unblock. */
-CUresult remap_allocate(struct device *device, CUcontext context, size_t charged, CUdeviceptr *address);
+CUresult remap_allocate(struct block draft, CUdeviceptr *address);
+/* The same, for the memory that another process has exported as this file. */
+CUresult remap_import(struct block draft, int file, CUdeviceptr *address);
 /* Remapped allocations on `owner`, now and later, can be used from `peer`, as plain memory could. */
 CUresult remap_admit_peer(const struct device *owner, const struct device *peer);
 void remap_forget_peers(const struct device *device);

@@ -103,7 +103,7 @@ ENTRY(cuMemAddressFree, cuMemAddressFree, 10020, false, (CUdeviceptr address, si
 
 static void note_access(struct mapping *mapping, const struct access *access) {
   if (access->location.type != LOCATION_DEVICE || (unsigned)access->location.id >= MAX_DEVICES) {
-    mapping->block->kind = BLOCK_FIXED;
+    blocks_fix_in_place(mapping->block);
     return;
   }
   uint32_t user = bit((unsigned)access->location.id);
@@ -118,7 +118,7 @@ static CUresult note_accesses(CUresult result, CUdeviceptr address, size_t size,
   bool is_partial = cuts_a_mapping(address, size);
   for (CUdeviceptr end = address + size; !result && (mapping = blocks_first_mapping(address, less_by(end, address)));) {
     for (size_t index = 0; index < count; index++) note_access(mapping, &accesses[index]);
-    if (is_partial) mapping->block->kind = BLOCK_FIXED;
+    if (is_partial) blocks_fix_in_place(mapping->block);
     blocks_recount(mapping->block);
     address = mapping->address + mapping->size;
   }
@@ -158,8 +158,7 @@ static CUmemHandle shared_handle_for(CUmemHandle name) {
   struct block *block = blocks_find_handle(name);
   holdings_note_hazards(HAZARD_SHARING);
   if (!block) return name;
-  block->kind = BLOCK_FIXED;
-  blocks_recount(block);
+  blocks_fix_in_place(block);
   return block->handle;
 }
 

@@ -14,7 +14,8 @@ static bool try_remapped(struct device *device, CUcontext context, size_t size, 
   if (!device || !allocations_may_move() || size < SMALLEST_REMAPPED) return false;
   *result = CUDA_ERROR_OUT_OF_MEMORY;
   if (!allocations_charge(device, size)) return true;
-  WITH_ROOM(*result, device, size, remap_allocate(device, context, size, address));
+  struct block draft = {.device = device, .context = context, .asked = size, .charged = size};
+  WITH_ROOM(*result, device, size, remap_allocate(draft, address));
   if (*result != CUDA_SUCCESS) cap_refund(device, size);
   holdings_publish();
   return *result == CUDA_SUCCESS || *result == CUDA_ERROR_OUT_OF_MEMORY;

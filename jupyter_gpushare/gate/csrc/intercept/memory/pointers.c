@@ -4,23 +4,20 @@
 #include "intercept/memory/sharing.h"
 #include "memory/barrier.h"
 #include "memory/blocks.h"
+#include "memory/exports.h"
 #include "memory/hazards.h"
-
-/* NCCL takes what does not suit legacy IPC for mapped memory, and fails if it then gets no handle for it. Others
- * ask so as to choose a way of sharing, and are better off with the truth. */
-static bool must_differ(int attribute) {
-  if (attribute == POINTER_SUITS_LEGACY_IPC) return hazards_note_if_nccl_calls();
-  return attribute == POINTER_CONTEXT || attribute == POINTER_RANGE_SIZE;
-}
 
 /* True if it has answered. Triton asks about every argument of a launch, so other attributes take no lock. */
 static bool answer_as_plain(void *answer, int attribute, CUdeviceptr address) {
-  if (!answer || !must_differ(attribute)) return false;
+  bool is_about_ipc = attribute == POINTER_SUITS_LEGACY_IPC;
+  if (!answer || !(is_about_ipc || attribute == POINTER_CONTEXT || attribute == POINTER_RANGE_SIZE)) return false;
+  /* NCCL takes what does not suit legacy IPC for mapped memory, and fails if it then gets no handle for it. */
+  bool is_for_nccl = is_about_ipc && hazards_note_if_nccl_calls();
   blocks_lock();
   const struct mapping *mapping = blocks_find_remapped(address);
   if (mapping && attribute == POINTER_CONTEXT) *(CUcontext *)answer = mapping->block->context;
-  else if (mapping && attribute == POINTER_RANGE_SIZE) *(size_t *)answer = mapping->block->charged;
-  else if (mapping) *(int *)answer = true;
+  else if (mapping && attribute == POINTER_RANGE_SIZE) *(size_t *)answer = mapping->block->asked;
+  else if (mapping) *(int *)answer = is_for_nccl || exports_can_share(mapping->block);
   blocks_unlock();
   return mapping != NULL;
 }

@@ -1,4 +1,4 @@
-/* Memory that is named by its address to another process or device. */
+/* Memory that is named by its address to another device. */
 #include "intercept/memory/sharing.h"
 
 #include "intercept/entries.h"
@@ -12,8 +12,7 @@ static bool fix_in_place(CUdeviceptr address, size_t size, bool is_shared) {
   blocks_lock();
   for (CUdeviceptr end = address + size; (mapping = blocks_first_mapping(address, less_by(end, address)));) {
     is_remapped |= mapping->is_remapped;
-    if (is_shared) mapping->block->kind = BLOCK_FIXED;
-    blocks_recount(mapping->block);
+    if (is_shared) blocks_fix_in_place(mapping->block);
     address = mapping->address + mapping->size;
   }
   blocks_unlock();
@@ -36,7 +35,6 @@ static CUresult shared(CUresult result, CUdeviceptr address, size_t size, bool e
         WITH_ROOM(result, NULL, 0, shared(real arguments, address, size, even_if_refused)); \
         return result;)
 
-SHARING_ENTRY(cuIpcGetMemHandle, , 4010, 1, false, (void *handle, CUdeviceptr address), (handle, address))
 /* Its one attribute is set by those who are about to give the memory to a network card or a disk. The driver
  * refuses it for mapped memory, and UCX goes ahead regardless. */
 SHARING_ENTRY(cuPointerSetAttribute, , 6000, 1, true, (const void *value, int attribute, CUdeviceptr address),
