@@ -1,9 +1,10 @@
 """What each framework needs in order to share a card's memory. None is imported that the user has not."""
 
+import contextlib
 import sys
 from collections.abc import Mapping
 
-from jupyter_gpushare.nvidia.driver import started_devices
+from jupyter_gpushare.nvidia.driver import in_each_context, started_devices
 
 _JAX_FRACTIONS = "XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"
 # TensorFlow leaves up to 1,800 MiB of the free memory unused, mostly for its libraries' code, which a cap
@@ -26,8 +27,26 @@ def empty_caches() -> list[str]:
     """Give the driver back what the frameworks keep for reuse. Returns those that offer no way to."""
     if started_devices() is None:
         return []
+    _empty_torch_cache()
+    _empty_cupy_cache()
+    return [name for module, name in _KEEP_THEIR_CACHE.items() if module in sys.modules]
+
+
+def empty_caches_from_thread() -> None:
+    """The same from a thread of our own, on every GPU in use. It raises nothing."""
+    for module, empty in (("torch", _empty_torch_cache), ("cupy", _empty_cupy_cache)):
+        if module in sys.modules:
+            with contextlib.suppress(Exception):
+                # With no context current, CUDA's runtime would make one on the first GPU.
+                in_each_context(empty)
+
+
+def _empty_torch_cache() -> None:
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
+
+
+def _empty_cupy_cache() -> None:
+    """On the current device."""
     if cupy := sys.modules.get("cupy"):
         cupy.get_default_memory_pool().free_all_blocks()
-    return [name for module, name in _KEEP_THEIR_CACHE.items() if module in sys.modules]

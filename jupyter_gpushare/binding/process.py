@@ -83,6 +83,7 @@ class Process:
             tolerance=options.tolerance,
             standby=options.standby,
             secret=secret,
+            drops_caches=gate is not None,
         )
 
         with contextlib.ExitStack() as on_failure:
@@ -197,7 +198,7 @@ class Process:
         return True
 
     def cell_began(self, may_use_gpu: bool = True, code: str | None = None) -> str | None:
-        """Waits only if the process is deeply parked. A warning if it could not be woken."""
+        """Waits only for a deep park, or a drop of caches, to end. A warning if it could not be woken."""
         self.parking.set_cell(may_use_gpu)
         if self.session and self.session.info.priority != self._ticket_priority:
             self._amend(self.session, self.session.info)  # It was changed from outside.

@@ -16,12 +16,14 @@ from jupyter_gpushare.client.discovery import reach_broker
 from jupyter_gpushare.model.errors import BrokerError, GpushareError
 from jupyter_gpushare.model.protocol.messages import (
     MAX_NAME_LENGTH,
+    CachesDropped,
     CellNews,
     CellRequest,
     Checkpoint,
     Declare,
     Decline,
     Detach,
+    DropCaches,
     KernelInfo,
     Refusal,
     Reranked,
@@ -40,7 +42,7 @@ class Session:
         self.address = address
         self.news: queue.SimpleQueue[CellNews | GpushareError] = queue.SimpleQueue()
         """About the queued cell, or about why no broker can be had."""
-        self.on_memory_news: Callable[[RoomNews | Checkpoint], None] = lambda _: None
+        self.on_memory_news: Callable[[RoomNews | Checkpoint | DropCaches], None] = lambda _: None
         self._lock = threading.RLock()
         self._state = Declare(info, executing=False, cell=None)
         self._requested_at = 0.0
@@ -96,6 +98,10 @@ class Session:
     def decline(self, reason: str) -> None:
         with self._lock:
             self._send(encode(Decline(reason[:MAX_NAME_LENGTH])))
+
+    def caches_dropped(self) -> None:
+        with self._lock:
+            self._send(encode(CachesDropped()))
 
     def close(self) -> None:
         with self._lock:
@@ -171,7 +177,7 @@ class Session:
                             raise BrokerError(reply.reason)
                         if isinstance(reply, CellNews):
                             self.news.put(reply)
-                        elif isinstance(reply, RoomNews | Checkpoint):
+                        elif isinstance(reply, RoomNews | Checkpoint | DropCaches):
                             self.on_memory_news(reply)
                         elif isinstance(reply, Reranked):
                             with self._lock:

@@ -39,7 +39,15 @@ class Gate:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
-        for question in ("join", "has_claim", "is_capturing", "is_busy", "is_called", "stand_aside"):
+        for question in (
+            "join",
+            "has_claim",
+            "is_capturing",
+            "is_busy",
+            "is_parked",
+            "is_called",
+            "stand_aside",
+        ):
             getattr(library, f"gpushare_{question}").restype = ctypes.c_bool
         library.gpushare_last_refusal.restype = ctypes.c_char_p
 
@@ -82,6 +90,10 @@ class Gate:
     def is_busy(self) -> bool:
         """Whether a call that may need the GPU's memory is under way, or work is in flight."""
         return bool(self._library.gpushare_is_busy())
+
+    def is_parked(self) -> bool:
+        """Whether any of its memory is off the GPU, or is being moved."""
+        return bool(self._library.gpushare_is_parked())
 
     def is_called(self) -> bool:
         """The same, or whether any call has come since `stand_aside`."""

@@ -4,7 +4,7 @@ import contextlib
 import ctypes
 import os
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
 LIBRARY = "libcuda.so.1"
@@ -162,13 +162,14 @@ def current_context() -> int | None:
     return None
 
 
-def finish_work(also_in: int | None) -> None:
-    """Wait for the work now queued in each active primary context, and in `also_in`.
+def in_each_context(action: Callable[[], object]) -> set[int | None]:
+    """Call `action` with each active primary context current in turn, and return those. It makes none.
 
-    It changes the thread's current context.
+    The thread is left with no current context.
     """
+    visited: set[int | None] = set()
     if not (cuda := _loaded()):
-        return
+        return visited
     with contextlib.suppress(DriverError):
         for device in cuda.devices():
             with contextlib.suppress(DriverError):
@@ -176,11 +177,23 @@ def finish_work(also_in: int | None) -> None:
                 cuda.call("cuDevicePrimaryCtxGetState", device, byref(c_uint32()), byref(active))
                 if active:
                     context = cuda.handle("cuDevicePrimaryCtxRetain", device)
-                    _synchronize(cuda, context)
-                    also_in = None if context.value == also_in else also_in
-                    cuda.call("cuDevicePrimaryCtxRelease_v2", device)
-    if also_in:
-        _synchronize(cuda, c_void_p(also_in))
+                    visited.add(context.value)
+                    try:
+                        _in_context(cuda, context, action)
+                    finally:
+                        cuda.call("cuDevicePrimaryCtxRelease_v2", device)
+    return visited
+
+
+def finish_work(also_in: int | None) -> None:
+    """Wait for the work now queued in each active primary context, and in `also_in`.
+
+    It changes the thread's current context.
+    """
+    if cuda := _loaded():
+        visited = in_each_context(cuda.library.cuCtxSynchronize)
+        if also_in and also_in not in visited:
+            _in_context(cuda, c_void_p(also_in), cuda.library.cuCtxSynchronize)
 
 
 def wait_for_gpu() -> None:
@@ -198,7 +211,9 @@ def wait_for_gpu() -> None:
         cuda.library.cuCtxSetCurrent(context)
 
 
-def _synchronize(cuda: Driver, context: c_void_p) -> None:
+def _in_context(cuda: Driver, context: c_void_p, action: Callable[[], object]) -> None:
     if cuda.library.cuCtxSetCurrent(context) == SUCCESS:
-        cuda.library.cuCtxSynchronize()
-        cuda.library.cuCtxSetCurrent(None)
+        try:
+            action()
+        finally:
+            cuda.library.cuCtxSetCurrent(None)

@@ -31,3 +31,14 @@ def test_release_frees_a_failed_cells_arrays_and_the_cache(lab, module, gibibyte
     assert failed.error_name == "ZeroDivisionError"
     assert "Released 2.0 GiB." in kernel.run("%gpushare release").stream
     assert kernel.evaluate("float(mine[-1])") == 1
+
+
+def test_release_frees_a_model_and_its_optimizer_that_only_outputs_keep(lab):
+    require("torch")
+    kernel = lab.kernel("user")
+    kernel.run(f"{attach('normal')}import torch\ntorch.ones(1, device='cuda').item()", START_UP_SECONDS)
+    kernel.run("%gpushare release\nmodel = torch.nn.Linear(1 << 14, 1 << 14, bias=False)\nmodel.cuda()")
+    kernel.run("torch.optim.Adam(model.parameters())", START_UP_SECONDS)
+    kernel.run("torch.nn.Linear(2, 2)")
+    assert "Released 1.0 GiB." in kernel.run("del model\n%gpushare release").stream
+    assert kernel.evaluate("[type(each).__name__ for each in Out.values()]") == ["float", "Linear"]

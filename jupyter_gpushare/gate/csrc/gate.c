@@ -110,6 +110,8 @@ EXPORTED uint32_t gpushare_hazards(void) { return holdings_hazards(); }
 
 EXPORTED bool gpushare_is_busy(void) { return barrier_has_calls() || barrier_has_waiters() || claims_any(); }
 
+EXPORTED bool gpushare_is_parked(void) { return barrier_park_state() != PARK_STATE_HERE; }
+
 EXPORTED bool gpushare_is_called(void) { return entries_were_called || gpushare_is_busy(); }
 
 EXPORTED bool gpushare_stand_aside(void) {

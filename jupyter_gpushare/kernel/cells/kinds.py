@@ -25,7 +25,7 @@ _LEAVES_DRIVER_ALONE = re.compile(
 
 
 class OrdinaryCell:
-    """Starts at once, unless the kernel is deeply parked. Nothing else here waits for the broker."""
+    """Starts at once, unless the kernel is deeply parked or is dropping its caches."""
 
     def __init__(self, text: str | None) -> None:
         self._may_use_gpu = text is None or not all(map(_LEAVES_DRIVER_ALONE.fullmatch, text.splitlines()))
@@ -35,7 +35,7 @@ class OrdinaryCell:
         self._line = this_process.parking.on_room_news = _RoomLine()
         self._refusals = this_process.gate.sharing_refusals() if this_process.gate else 0
         try:
-            with _interruptible() if this_process.parking.is_deeply_parked else contextlib.nullcontext():
+            with _interruptible() if this_process.parking.delays_cell else contextlib.nullcontext():
                 warning = this_process.cell_began(self._may_use_gpu, self._code)
         except (GpushareError, KeyboardInterrupt):
             self.__exit__(None)
