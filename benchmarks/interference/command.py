@@ -107,5 +107,5 @@ def exit_status(main: Callable[[], int]) -> int:
         print(error, file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. --replay reports on what --json has saved.", file=sys.stderr)
+        print("Interrupted. --json has saved what was measured.", file=sys.stderr)
         return 128 + signal.SIGINT

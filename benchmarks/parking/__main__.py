@@ -16,10 +16,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from benchmarks.common.hardware import Machine
+from benchmarks.common.report import Report
 from benchmarks.parking import oversubscribed, speed, training
 from benchmarks.parking.kernels import ParkingRig
-from benchmarks.parking.machine import Machine
-from benchmarks.parking.report import Report
 from jupyter_gpushare.model.errors import GpushareError
 
 PARTS = {"speed": speed.measure, "oversubscribed": oversubscribed.measure, "training": training.measure}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from benchmarks.common.hardware import Machine
 from benchmarks.common.rig import ATTACH, KEEP_GATE_OUT, BenchmarkRig, check_gate
-from benchmarks.parking.machine import Machine
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.status.snapshot import KernelStatus
 from jupyter_gpushare.rig.notebook import Notebook

@@ -11,10 +11,10 @@ from dataclasses import asdict, dataclass
 
 import psutil
 
+from benchmarks.common.hardware import GIB, GRANULE, MIB, Machine
+from benchmarks.common.report import Report
 from benchmarks.interference.figures import percentile
 from benchmarks.parking.kernels import Kernel, ParkingRig
-from benchmarks.parking.machine import GIB, GRANULE, MIB, Machine
-from benchmarks.parking.report import Report
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.values.sizes import format_size

@@ -8,11 +8,11 @@ import time
 from argparse import Namespace
 from statistics import median
 
+from benchmarks.common.hardware import GIB
+from benchmarks.common.report import Report
 from benchmarks.common.rig import ATTACH
 from benchmarks.parking import baselines
 from benchmarks.parking.kernels import Kernel, ParkingRig
-from benchmarks.parking.machine import GIB
-from benchmarks.parking.report import Report
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.values.sizes import format_size

@@ -8,8 +8,8 @@ import time
 from argparse import Namespace
 from pathlib import Path
 
+from benchmarks.common.report import Report
 from benchmarks.parking.kernels import Kernel, ParkingRig
-from benchmarks.parking.report import Report
 from benchmarks.parking.workloads import STEPS_FILE, STOP_FILE
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.model.errors import BrokerError

@@ -9,9 +9,9 @@ import time
 
 import psutil
 
+from benchmarks.common.states import StateReader
 from benchmarks.soak.cells import BEGUN_FILE, FORK_FILE, FORKED_FILE
 from benchmarks.soak.host import Host
-from benchmarks.soak.states import StateReader
 from jupyter_gpushare.rig.notebook import Cell, Notebook
 
 PRELUDE = """

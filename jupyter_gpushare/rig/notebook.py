@@ -93,6 +93,16 @@ class Notebook:
         submitted = time.perf_counter()
         return Cell(self._client.execute(code, allow_stdin=False, stop_on_error=False), submitted)
 
+    def complete(self, text: str) -> Cell:
+        """Ask for completions, as Tab does, without waiting. The request is followed as a cell is."""
+        submitted = time.perf_counter()
+        return Cell(self._client.complete(text), submitted)
+
+    @property
+    def replies(self) -> Any:
+        """The ZeroMQ socket that they come by, for waiting on many kernels at once."""
+        return self._client.shell_channel.socket
+
     def poll(self, cell: Cell, timeout: float) -> bool:
         """Collect the cell's messages for at most `timeout` seconds, and say whether it has ended."""
         deadline = time.perf_counter() + timeout

@@ -6,6 +6,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 NAMES = [
+    "classroom",
     "interference",
     "overheads",
     "parking",

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.soak import leaks, plan, states
+from benchmarks.common import states
+from benchmarks.soak import leaks, plan
 from benchmarks.soak.plan import Kind
 from jupyter_gpushare.gate.pages import Pages
 from tests.gate.memory.worker import Worker

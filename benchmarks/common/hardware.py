@@ -36,7 +36,7 @@ class Machine:
             "transparent huge pages": _huge_pages(),
             "Linux": platform.release(),
             "Python": platform.python_version(),
-            "workloads": f"PyTorch {torch}" if torch else "driver calls, with checksums of samples",
+            "workloads": f"PyTorch {torch}" if torch else "driver calls",
             "jupyter-gpushare": jupyter_gpushare.__version__,
         }
 
