@@ -86,7 +86,7 @@ class Dispatcher:
 
     def hint(self, member: Member) -> None:
         self.mover.read(member)
-        if self.scheduler.kernels[member.id].holdings.parked:
+        if self.scheduler.kernels[member.id].memory.holdings.parked:
             self.mover.wake(member)
 
     def drop(self, member: Member) -> None:
