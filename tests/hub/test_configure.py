@@ -119,7 +119,7 @@ def test_kernels_start_with_the_sites_options(load, lines, expected):
     [
         ("c, attach='--memory 8'", "Mend attach='--memory 8': The size '8' is ambiguous"),
         ("c, attach='--prority low'", "does not take '--prority'"),
-        ("c, attach='--mps \"open'", "No closing quotation"),
+        ("c, attach='--mps \"open'", "no closing quotation. Check the quotes"),
         ("c, attach=False", "must be options in a string"),
         ("c, broker_user='no such user'", "There is no Unix user 'no such user'"),
         ("c, broker=False, broker_user='daemon'", "broker_user is for a broker that the Hub runs"),
