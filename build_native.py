@@ -52,7 +52,15 @@ def build_gate(extra: Sequence[str]) -> None:
         stand_in = Path(folder, driver)
         compile_library(stand_in, driver, [], [])
         write_page_layout(Path(folder))
-        linking = [*extra, "-iquote", folder, *beside, str(stand_in), "-ldl", "-Wl,-z,nodelete"]
+        linking = [
+            *extra,
+            "-iquote",
+            folder,
+            *beside,
+            str(stand_in),
+            "-ldl",
+            "-Wl,-z,nodelete,-z,separate-code",
+        ]
         compile_library(lib / "gate.so", "libcuda.so.1", sources, linking)
     compile_library(lib / "alias.so", "libcuda.so", [], [*beside, str(lib / "gate.so")])
     access = [source / "broker.c", source / "base/host_ram.c"]

@@ -39,15 +39,7 @@ class Gate:
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
-        for question in (
-            "join",
-            "has_claim",
-            "is_capturing",
-            "is_busy",
-            "is_parked",
-            "is_called",
-            "stand_aside",
-        ):
+        for question in ("join", "has_claim", "is_capturing", "is_busy", "is_parked", "shut"):
             getattr(library, f"gpushare_{question}").restype = ctypes.c_bool
         library.gpushare_last_refusal.restype = ctypes.c_char_p
 
@@ -95,13 +87,12 @@ class Gate:
         """Whether any of its memory is off the GPU, or is being moved."""
         return bool(self._library.gpushare_is_parked())
 
-    def is_called(self) -> bool:
-        """The same, or whether any call has come since `stand_aside`."""
-        return bool(self._library.gpushare_is_called())
+    def shut(self, page: ctypes.Structure) -> bool:
+        """For a checkpoint: holds driver calls until the page is opened, and moves no memory until `resume`.
 
-    def stand_aside(self) -> bool:
-        """Keeps the gate from moving memory until `resume`. False if it is doing so now."""
-        return bool(self._library.gpushare_stand_aside())
+        False if the driver is in use. It takes a moment.
+        """
+        return bool(self._library.gpushare_shut(ctypes.byref(page)))
 
     def resume(self) -> None:
         self._library.gpushare_resume()

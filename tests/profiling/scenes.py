@@ -26,7 +26,9 @@ def blocks(document, neighbour):
 def workers(kernel):
     children = psutil.Process(kernel.pid).children()
     return [
-        child for child in children if is_alive(child) and "profiling.worker" in " ".join(child.cmdline())
+        child
+        for child in children
+        if is_alive(child) and "profiling.measure.worker" in " ".join(child.cmdline())
     ]
 
 

@@ -1,3 +1,4 @@
+import signal
 from collections.abc import Callable
 
 from tests.simulator.host import IDLE_CLIENT, WITH_NVML, Host, kill
@@ -26,13 +27,35 @@ def test_another_process_takes_all_memory_off_the_cards_and_back(processes: Proc
 
         report(checkpoint_steps(pid, "Lock"), listed())
         report(checkpoint_steps(pid, "Checkpoint"), listed())
-        gpu = Gpu(1)
-        obstacle = gpu.allocate(600 * MIB)
-        report(checkpoint_steps(pid, "Restore"), listed(), checkpoint_state(pid))
-        gpu.free(obstacle)
         report(checkpoint_steps(pid, "Restore", "Unlock"), listed())
-    """) == [[0], [66, 664], [0], [], [2], [], CHECKPOINTED, [0, 0], [66, 664]]
+    """) == [[0], [66, 664], [0], [], [0, 0], [66, 664]]
     assert finish(target) == [5, 6, 0]
+
+
+def test_a_restore_that_lacked_room_cannot_be_repeated(processes: Processes) -> None:
+    target = processes.start("Gpu(0), Gpu(1).allocate(600 * MIB); wait_for_the_test()")
+    assert processes.run(f"""
+        {WITH_NVML}
+        pid, gpu = {target.pid}, Gpu(1)
+        checkpoint_steps(pid, "Lock", "Checkpoint")
+        obstacle = gpu.allocate(600 * MIB)
+        report(checkpoint_steps(pid, "Restore"), checkpoint_state(pid))
+        cards = map(nvmlDeviceGetComputeRunningProcesses, [card, nvmlDeviceGetHandleByIndex(1)])
+        report(pid in [one.pid for each in cards for one in each])
+        gpu.free(obstacle)
+        report(checkpoint_steps(pid, "Restore"))
+    """) == [[2], CHECKPOINTED, False, [304]]
+
+
+def test_a_wait_for_the_context_crashes_a_checkpointed_process(processes: Processes) -> None:
+    target = processes.start("""
+        gpu = Gpu()
+        wait_for_the_test()
+        checkpoint_steps(os.getpid(), "Lock", "Checkpoint")
+        gpu.synchronize()
+    """)
+    target.communicate()
+    assert target.returncode == -signal.SIGSEGV
 
 
 def test_steps_are_taken_in_order(processes: Processes) -> None:

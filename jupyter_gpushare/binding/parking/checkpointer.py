@@ -1,12 +1,12 @@
 """The process that checkpoints its parent, a kernel, and restores it.
 
-It cannot be a thread: a call that blocks in the checkpointed kernel may hold the GIL. It hears from the
-kernel on its standard input, and takes silence for such a call. It prints a line for each outcome.
+It cannot be a thread: a call that waits in the checkpointed kernel may hold the GIL. It sees such calls in
+the gate's page. It also hears from the kernel on its standard input, and takes silence for a call that the
+gate has not seen. It prints a line for each outcome.
 It declines only while the kernel is sure to be running. At any other failure it dies, and is replaced.
 """
 
 import contextlib
-import json
 import os
 import select
 import signal
@@ -14,39 +14,55 @@ import socket
 import sys
 import time
 
+import msgspec
+
 from jupyter_gpushare.client.discovery import reach_broker
+from jupyter_gpushare.gate.checkpoint_page import CheckpointPage
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import GpushareError
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED
 from jupyter_gpushare.model.protocol.messages import Checkpointed, CheckpointerNews, encode, reply_decoder
 from jupyter_gpushare.nvidia.checkpoint import Checkpointer, cause
-from jupyter_gpushare.nvidia.driver import OUT_OF_MEMORY, DriverError
+from jupyter_gpushare.nvidia.driver import DriverError
 from jupyter_gpushare.nvidia.nvml import Nvml
+from jupyter_gpushare.nvidia.reservation import reserved
 
 WANTED, UNWANTED = b"w", b"n"
 LOCKING, SAVED, DECLINED, STUCK, RESTORED = "locking", "saved", "declined", "stuck", "restored"
-POLL_SECONDS = 0.25
+POLL_SECONDS = 0.05
+RETRY_SECONDS = 0.25
+MARGIN_DIVISOR, LARGEST_MARGIN = 16, 128 << 20
 SILENCE_SECONDS = 3
 RECONNECT_SECONDS = 1
 
 
+class Room(msgspec.Struct, frozen=True):
+    """Bytes, by GPU."""
+
+    held: dict[str, int]
+    margins: dict[str, int]
+    """A restore waits for this much more. It is no more than was free beside the kernel."""
+
+
 def main() -> int:
-    kernel, pid, headroom = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
-    # Given if an earlier keeper has died.
-    held: dict[str, int] | None = json.loads(sys.argv[4])
-    nvml = Nvml()
-    if held is None:
+    kernel, (pid, headroom, page_file) = sys.argv[1], map(int, sys.argv[2:5])
+    # Given if an earlier checkpointer has died.
+    room = msgspec.json.decode(sys.argv[5], type=Room | None)
+    nvml, page = Nvml(), CheckpointPage(page_file)
+    if room is None:
         try:
-            held = _save(Checkpointer(pid), nvml, pid, headroom)
+            room = _save(Checkpointer(pid), nvml, page, pid, headroom)
         except (DriverError, GpushareError) as error:
+            page.open()
             _say(DECLINED, cause(error) if isinstance(error, DriverError) else str(error))
             return 0
     checkpointer = Checkpointer(pid)
     if checkpointer.is_saved():
-        _say(SAVED, json.dumps(held))
-        _Keeper(kernel, pid, held, checkpointer, nvml).keep()
+        _say(SAVED, msgspec.json.encode(room).decode())
+        _Restorer(kernel, pid, room, checkpointer, nvml, page).run()
     else:
         checkpointer.restore()
+    page.open()
     _say(RESTORED)
     return 0
 
@@ -56,8 +72,15 @@ def _say(word: str, detail: str = "") -> None:
         os.write(sys.stdout.fileno(), f"{word} {' '.join(detail.split())}\n".encode())
 
 
-def _save(checkpointer: Checkpointer, nvml: Nvml, pid: int, headroom: int) -> dict[str, int]:
+def _save(checkpointer: Checkpointer, nvml: Nvml, page: CheckpointPage, pid: int, headroom: int) -> Room:
     before = nvml.read().gpus
+
+    def room_for(held: dict[str, int]) -> Room:
+        free = {gpu.uuid: gpu.memory_free or 0 for gpu in before}
+        return Room(
+            held, {gpu: min(size // MARGIN_DIVISOR, LARGEST_MARGIN, free[gpu]) for gpu, size in held.items()}
+        )
+
     held = {g.uuid: p.memory_used for g in before for p in g.outsiders if p.pid == pid and p.memory_used}
     # In a container, NVML may not say which of the memory is the kernel's.
     if (
@@ -66,18 +89,21 @@ def _save(checkpointer: Checkpointer, nvml: Nvml, pid: int, headroom: int) -> di
         raise GpushareError(WHY_NOT_MOVED["host full"])
     if select.select([sys.stdin], [], [], 0)[0] and WANTED in os.read(sys.stdin.fileno(), 1 << 16):
         raise GpushareError("a cell has begun")
-    _say(LOCKING)
+    if page.has_waiters:
+        raise GpushareError("one of its threads is using the GPU")
+    _say(LOCKING, msgspec.json.encode(room_for(held)).decode())
     checkpointer.save()
     after = {gpu.uuid: gpu.memory_used or 0 for gpu in nvml.read().gpus}
     freed = {gpu.uuid: (gpu.memory_used or 0) - after.get(gpu.uuid, 0) for gpu in before}
-    return held or {gpu: size for gpu, size in freed.items() if size > 0}
+    return room_for(held or {gpu: size for gpu, size in freed.items() if size > 0})
 
 
-class _Keeper:
+class _Restorer:
     def __init__(
-        self, kernel: str, pid: int, held: dict[str, int], checkpointer: Checkpointer, nvml: Nvml
+        self, kernel: str, pid: int, room: Room, checkpointer: Checkpointer, nvml: Nvml, page: CheckpointPage
     ) -> None:
-        self._kernel, self._pid, self._held = kernel, pid, held
+        self._kernel, self._pid, self._held, self._page = kernel, pid, room.held, page
+        self._needed = {gpu: size + room.margins[gpu] for gpu, size in room.held.items()}
         self._checkpointer, self._nvml = checkpointer, nvml
         self._wanted_by: set[str] = set()
         self._attempt, self._may_go = 1, False
@@ -87,7 +113,7 @@ class _Keeper:
         self._hears_kernel = True
         self._heard_kernel_at = self._heard_broker_at = self._connect_at = time.monotonic()
 
-    def keep(self) -> None:
+    def run(self) -> None:
         """Until the kernel is restored, or dead."""
         while os.getppid() == self._pid:
             self._declare()
@@ -95,25 +121,37 @@ class _Keeper:
             now = time.monotonic()
             if now - self._heard_kernel_at > SILENCE_SECONDS:
                 self._wanted_by.add("silence")
+            if self._page.has_waiters:
+                self._wanted_by.add("call")
             is_unaided = self._broker is None or now - self._heard_broker_at > SILENCE_SECONDS
             if self._wanted_by and (self._may_go or is_unaided or not self._held) and self._try_to_restore():
                 return
 
     def _try_to_restore(self) -> bool:
         self._may_go, self._attempt = False, self._attempt + 1
-        # A restore that fails can break the process, so none is tried that is known not to fit.
-        free = {gpu.uuid: gpu.memory_free for gpu in self._nvml.read().gpus}
-        if not any((room := free.get(gpu)) is not None and room < size for gpu, size in self._held.items()):
+        if self._has_room():
             try:
                 self._checkpointer.restore()
                 return True
             except DriverError as error:
                 if not self._checkpointer.is_saved():
-                    self._held = {}  # Only unlocking has failed, and that needs no room.
-                if error.code != OUT_OF_MEMORY:
-                    self._wanted_by.clear()
-                    _say(STUCK, str(error))
-        time.sleep(POLL_SECONDS)
+                    self._held = self._needed = {}  # Only unlocking has failed, and that needs no room.
+                self._wanted_by.clear()
+                _say(STUCK, str(error))
+        time.sleep(RETRY_SECONDS)
+        return False
+
+    def _has_room(self) -> bool:
+        """A restore that runs out of memory cannot be tried again, so a reading alone is not trusted.
+
+        The room is taken for real, and given back only for the restore to take it.
+        """
+        free = {gpu.uuid: gpu.memory_free for gpu in self._nvml.read().gpus}
+        if all((room := free.get(gpu)) is None or room >= size for gpu, size in self._needed.items()):
+            with reserved(self._needed) as has_room:
+                if has_room:
+                    return True
+        self._held = self._needed  # So that the broker makes room for the margin too.
         return False
 
     def _declare(self) -> None:

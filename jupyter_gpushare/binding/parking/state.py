@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from jupyter_gpushare.binding.frameworks import empty_caches_from_thread
-from jupyter_gpushare.binding.parking.deep import DeepParking
+from jupyter_gpushare.binding.parking.deep import DeepParking, sees_every_call
 from jupyter_gpushare.client.session import Session
 from jupyter_gpushare.gate.loader import Gate
 from jupyter_gpushare.model.errors import SetupError
@@ -14,6 +14,10 @@ STUCK = (
     "The driver could not restore this kernel ({}). A GPU call will hang, "
     "so save what is on the host. The next cell tries again."
 )
+WOKEN_AGAIN = (
+    "It was woken again, since the rest of this cell may use the GPU. "
+    "To stay parked, put %gpushare park --deep in a cell of its own."
+)
 
 
 class Parking:
@@ -22,7 +26,7 @@ class Parking:
         """Called from the session's thread while a cell waits for memory."""
         self._lock = threading.Lock()
         self._deep: DeepParking | None = None
-        self._cell_may_use_gpu = False
+        self._cell_may_use_gpu = self._cell_awaits_park = False
         self._runs_cells = False
         """A script does not, so nothing says when its own code is at rest."""
         self._not_dropping = threading.Event()
@@ -35,7 +39,7 @@ class Parking:
 
     @property
     def is_deeply_parked(self) -> bool:
-        """Any call to the driver would block."""
+        """A call to the driver would wake it, or with no gate could crash it."""
         return self._deep is not None and not self._deep.is_over
 
     def hear(self, session: Session, gate: Gate | None, news: RoomNews | Checkpoint | DropCaches) -> None:
@@ -53,15 +57,25 @@ class Parking:
             if self.is_deeply_parked or (self._cell_may_use_gpu and not news.asked):
                 session.decline("it is busy")
                 return
-            self._deep = DeepParking(session.info.id, gate, news, session.decline)
-            self._deep.cell_may_use_gpu = self._cell_may_use_gpu
+            is_cell_running = self._cell_may_use_gpu and not self._cell_awaits_park
+            self._deep = DeepParking(session.info.id, gate, news, session.decline, is_cell_running)
             self._deep.begin()
 
     def set_cell(self, may_use_gpu: bool) -> None:
         with self._lock:
             self._cell_may_use_gpu, self._runs_cells = may_use_gpu, True
-            if self._deep and not may_use_gpu:
-                self._deep.cell_may_use_gpu = False
+
+    def park_deeply(self, gate: Gate | None, ask: Callable[[], str]) -> str:
+        """At this process's own request. Where calls cannot be held, a cell goes on only once it is awake."""
+        if sees_every_call(gate) or not self._cell_may_use_gpu:
+            return ask()
+        self._cell_awaits_park = True
+        try:
+            outcome = ask()
+        finally:
+            self._cell_awaits_park = False
+            self.leave_deep_park()
+        return f"{outcome} {WOKEN_AGAIN}"
 
     def leave_deep_park(self) -> None:
         """Before a call to the driver."""

@@ -1,4 +1,5 @@
 /* The gate's start-up, and the few functions that Python calls. */
+#include "base/checkpoint.h"
 #include "base/interrupts.h"
 #include "compute/captures.h"
 #include "compute/claims.h"
@@ -6,6 +7,7 @@
 #include "compute/mps_exit.h"
 #include "compute/streams.h"
 #include "intercept/entries.h"
+#include "intercept/forwarded.h"
 #include "intercept/guards.h"
 #include "intercept/lifetimes.h"
 #include "link/devices.h"
@@ -16,6 +18,7 @@
 #include "memory/contexts.h"
 #include "memory/demands.h"
 #include "memory/exports.h"
+#include "memory/hazards.h"
 #include "memory/host_copies.h"
 #include "memory/imports.h"
 #include "memory/parker.h"
@@ -40,6 +43,7 @@ static void fill_report(void) {
 /* The child has none of our threads, and must not speak for its parent. It joins anew if it uses CUDA. */
 static void after_fork_in_child(void) {
   watcher_started = parker_started = false;
+  checkpoint_after_fork();
   link_after_fork();
   devices_after_fork();
   claims_after_fork();
@@ -67,7 +71,10 @@ static void after_fork_in_child(void) {
 __attribute__((constructor)) static void start(void) {
   driver_open();
   entries_resolve();
+  forwarded_resolve();
   calls_resolve();
+  guards_wrap_own_calls();
+  checkpoint_prepare(parker_resume);
   lifetimes_prepare();
   streams_prepare(contexts_note);
   if (pthread_atfork(NULL, NULL, after_fork_in_child) == 0)
@@ -106,17 +113,20 @@ EXPORTED unsigned gpushare_sharing_refusals(void) { return refusals_count(); }
 
 EXPORTED const char *gpushare_last_refusal(void) { return refusals_last(); }
 
-EXPORTED uint32_t gpushare_hazards(void) { return holdings_hazards(); }
+EXPORTED uint32_t gpushare_hazards(void) {
+  hazards_look_for_bypasses();
+  return holdings_hazards();
+}
 
 EXPORTED bool gpushare_is_busy(void) { return barrier_has_calls() || barrier_has_waiters() || claims_any(); }
 
 EXPORTED bool gpushare_is_parked(void) { return barrier_park_state() != PARK_STATE_HERE; }
 
-EXPORTED bool gpushare_is_called(void) { return entries_were_called || gpushare_is_busy(); }
-
-EXPORTED bool gpushare_stand_aside(void) {
-  entries_were_called = false;
-  return parker_stand_aside();
+EXPORTED bool gpushare_shut(struct checkpoint_page *page) {
+  if (gpushare_is_busy() || !parker_stand_aside()) return false;
+  if (checkpoint_shut(page)) return true;
+  parker_resume();
+  return false;
 }
 
 EXPORTED void gpushare_resume(void) { parker_resume(); }

@@ -78,10 +78,13 @@ def queue() -> tuple[QueueEntry, ...]:
 def park(*, deep: bool = False) -> str:
     """Move this kernel's GPU memory to host RAM, until it is next needed. Says how much was moved.
 
-    `deep` has the driver checkpoint the process, which frees its context too. The next cell undoes that; in a
-    script, call `wake` before the next use of the GPU.
+    `deep` has the driver checkpoint the process, which frees its context too. The next cell or GPU call
+    undoes that. In a script with no gate, call `wake` before the next use of the GPU.
     """
-    return actions.act(_own_id("park"), "deep park" if deep else "park")
+    kernel = _own_id("park")
+    if deep:
+        return this_process.parking.park_deeply(this_process.gate, lambda: actions.act(kernel, "deep park"))
+    return actions.act(kernel, "park")
 
 
 def wake() -> str:

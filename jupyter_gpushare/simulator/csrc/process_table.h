@@ -17,5 +17,6 @@ struct process_entry {
     _Atomic int32_t activity;  /* calls under way, and effects that are yet to be applied */
     _Atomic int32_t unsavable; /* allocations that rule a checkpoint out */
     bool is_mps_client;
+    bool is_beyond_restoring; /* a restore has run out of memory */
     char control; /* claimed by the process that is changing the state */
 };

@@ -4,11 +4,15 @@ import signal
 import psutil
 import pytest
 
-from jupyter_gpushare.binding.parking.deep import KEEPERS_IN_A_ROW
+from jupyter_gpushare.binding.parking.checkpointer import SILENCE_SECONDS
+from jupyter_gpushare.binding.parking.deep import CHECKPOINTERS_IN_A_ROW
+from jupyter_gpushare.client.calls import call
+from jupyter_gpushare.client.discovery import find_broker
 from jupyter_gpushare.model.errors import BrokerError
+from jupyter_gpushare.model.protocol.messages import Act, Done
 from tests.broker.kernels.test_making_room import outsider
 from tests.gate.memory.worker import MIB, ROOT, Worker, card, workers
-from tests.kernel.frontend import LOAD_DRIVER, await_text
+from tests.kernel.frontend import LOAD_DRIVER, await_text, refusal
 from tests.site import eventually
 
 
@@ -39,8 +43,8 @@ def test_a_kernel_with_no_gate_leaves_nothing_on_the_card(make_site):
 def test_any_call_brings_it_back_even_with_the_gil_held(site):
     worker = Worker(site).hold(16)
     holding_gil = "ctypes.PyDLL('libcuda.so.1').cuCtxSynchronize()"
-    for call in ("data.work()", holding_gil):
-        worker.run(f"in_thread(lambda: (wait_for('go'), {call}, os.remove('go')))")
+    for code in ("data.work()", holding_gil):
+        worker.run(f"in_thread(lambda: (wait_for('go'), {code}, os.remove('go')))")
         worker.act("park")
         assert worker.act("deep park") == "Parked 80 MiB."
         (site.work / "go").touch()
@@ -48,11 +52,119 @@ def test_any_call_brings_it_back_even_with_the_gil_held(site):
         assert worker.is_intact()
 
 
-def test_it_outlives_its_keeper_and_its_broker(site):
+def test_a_call_that_needs_no_memory_waits_for_the_restore_too(site):
+    worker = Worker(site).hold(16)
+    worker.run("""
+        event, place = c_void_p(made("cuEventCreate", 0)), c_uint64()
+        current, wait = looked_up("cuCtxGetCurrent"), looked_up("cuCtxSynchronize")
+        def state():
+            gpu.call("cuCheckpointProcessGetState", os.getpid(), byref(found := c_int()))
+            return found.value
+        def once_parked(call):
+            in_thread(lambda: (open("ready", "w").close(), wait_for("go"), call(), os.remove("go")))
+            wait_for("ready"), os.remove("ready")
+    """)
+    for code in [
+        "wait()",
+        "current(byref(place))",
+        "gpu.call('cuCtxGetCurrent', byref(place))",
+        "gpu.call('cuEventQuery', event)",
+        "seen_memory()",
+    ]:
+        worker.run(f"states = []; once_parked(lambda: ({code}, states.append(state())))")
+        assert worker.act("deep park") == "Parked 80 MiB."
+        (site.work / "go").touch()
+        eventually(lambda: not (site.work / "go").exists())
+        assert worker.evaluate("states") == [0], f"{code} came back before the process ran again"
+    assert worker.is_intact()
+
+
+def test_a_thread_that_ends_wakes_it_first(site):
+    worker = Worker(site).hold(16)
+    worker.run("in_thread(lambda: wait_for('go'))")
+    worker.act("deep park")
+    (site.work / "go").touch()
+    eventually(lambda: worker.parked() == 0)
+
+
+def test_a_copy_with_the_gil_held_brings_back_remapped_memory_too(site):
+    worker = Worker(site).hold(16)
+    worker.run("""
+        copy, word = ctypes.PyDLL("libcuda.so.1").cuMemcpyDtoH_v2, c_int(-1)
+        read = lambda: copy(byref(word), c_uint64(data.address), c_size_t(4))
+        in_thread(lambda: (wait_for("go"), read(), os.remove("go")))
+    """)
+    worker.act("park"), worker.act("deep park")
+    (site.work / "go").touch()
+    eventually(lambda: not (site.work / "go").exists())
+    assert worker.evaluate("word.value == data.words[data.address][0]")
+
+
+def test_it_does_not_begin_while_a_call_is_in_the_driver(site):
+    worker = Worker(site).hold(16)
+    worker.run("""
+        def poll():
+            while not os.path.exists("stop"):
+                gpu.call("cuCtxGetCurrent", byref(c_void_p())), sleep(0.001)
+        thread = in_thread(poll)
+    """)
+    with pytest.raises(BrokerError, match=r"did not pause|is using the GPU"):
+        worker.act("deep park")
+    worker.run("open('stop', 'w').close(); thread.join()")
+    assert worker.act("deep park") == "Parked 80 MiB."
+    assert worker.is_intact()
+
+
+def test_with_no_gate_it_is_refused_wherever_a_call_could_come(site):
+    kernel = site.bare_kernel(PYTHONPATH=ROOT)
+    kernel.run(f"{LOAD_DRIVER}\n%load_ext jupyter_gpushare\n%gpushare attach")
+    kernel.run("from tests.gate.memory.cells import *\ndata = Data(16)")
+    kernel.run("thread = in_thread(lambda: wait_for('go'))")
+    assert "no gate, and a GPU call from its thread 'Thread-" in refusal(kernel, "%gpushare park --deep")
+    kernel.run("open('go', 'w').close(); thread.join(); sys.modules['jaxlib'] = None")
+    assert "a thread of JAX" in refusal(kernel, "%gpushare park --deep")
+
+    cell = kernel.submit("del sys.modules['jaxlib']; open('began', 'w').close(); wait_for('end')")
+    eventually((site.work / "began").exists)
+    [row] = site.status()["kernels"]
+    with pytest.raises(BrokerError, match=r"its running cell|it is busy"):
+        call(find_broker(site.runtime), Act(row["id"], "deep park"), Done, 60)
+    (site.work / "end").touch()
+    kernel.succeeded(cell)
+    assert "woken again" in kernel.run("%gpushare park --deep\ngpu.synchronize()").stream
+
+
+def test_a_restore_waits_for_a_margin(make_site):
+    site = make_site(memory=card(100, contexts=1))
     worker = Worker(site).hold(16)
     worker.act("deep park")
-    [keeper] = psutil.Process(worker.pid).children()
-    keeper.kill()
+    hog = outsider(site, 18)
+    worker.submit("result = data.is_intact()").await_reason("needs 85 MiB")
+    hog.kill()
+    assert worker.result() is True
+
+
+def test_with_no_broker_and_no_reading_a_restore_still_waits_for_room(make_site):
+    site = make_site(memory=card(100, contexts=1))
+    worker = Worker(site).hold(16)
+    worker.act("deep park")
+    hog, broker = outsider(site, 50), site.status()["broker"]["pid"]
+    site.machine.break_nvml()
+    os.kill(broker, signal.SIGSTOP)
+    try:
+        worker.submit("result = data.is_intact()")
+        assert not worker.has_finished(SILENCE_SECONDS + 2)
+        hog.kill()
+        assert worker.result() is True
+    finally:
+        os.kill(broker, signal.SIGCONT)
+
+
+def test_it_outlives_its_checkpointer_and_its_broker(site):
+    worker = Worker(site).hold(16)
+    worker.act("deep park")
+    [checkpointer] = psutil.Process(worker.pid).children()
+    checkpointer.kill()
     os.kill(site.status()["broker"]["pid"], signal.SIGKILL)
     eventually(lambda: worker.row().get("memory_parked") == 80 * MIB)
     assert worker.act("wake", wait=True) == "It is awake."
@@ -60,13 +172,13 @@ def test_it_outlives_its_keeper_and_its_broker(site):
     eventually(lambda: not psutil.Process(worker.pid).children())
 
 
-def test_failing_keepers_never_leave_it_locked(make_site):
+def test_failing_checkpointers_never_leave_it_locked(make_site):
     site = make_site(memory=card(76, contexts=1))
     worker = Worker(site).hold(16)
     worker.act("deep park")
-    site.machine.fail_calls("cuCheckpointProcessGetState", times=KEEPERS_IN_A_ROW, code=999)
-    [keeper] = psutil.Process(worker.pid).children()
-    keeper.kill()
+    site.machine.fail_calls("cuCheckpointProcessGetState", times=CHECKPOINTERS_IN_A_ROW, code=999)
+    [checkpointer] = psutil.Process(worker.pid).children()
+    checkpointer.kill()
     # With the memory back, the card has no room for it a second time.
     site.machine.fail_calls("cuCheckpointProcessUnlock", code=999)
     eventually(lambda: worker.evaluate("this_process.parking.is_deeply_parked") is False)

@@ -1,5 +1,6 @@
 /* The driver entry points that the gate stands in front of. */
 #pragma once
+#include "base/checkpoint.h"
 #include "base/driver.h"
 #include "base/system.h"
 
@@ -15,9 +16,6 @@ struct entry {
 extern struct entry *__start_gate_entries[] __attribute__((visibility("hidden")));
 extern struct entry *__stop_gate_entries[] __attribute__((visibility("hidden")));
 
-/* Cleared before a checkpoint, after which any call may block in the driver. */
-extern _Atomic bool entries_were_called;
-
 /* Defines the exported function `symbol`. Its body sees `entry`, and `real`, the driver's own function. */
 #define ENTRY(symbol, base_name, since, per_thread, parameters, ...)                                     \
   EXPORTED CUresult symbol parameters;                                                                   \
@@ -26,7 +24,7 @@ extern _Atomic bool entries_were_called;
   CUresult symbol parameters {                                                                           \
     const struct entry *entry = &symbol##_entry;                                                         \
     CUresult(*real) parameters = entry->real;                                                            \
-    if (!entries_were_called) entries_were_called = true;                                                \
+    PASS_CHECKPOINT_BARRIER();                                                                           \
     if (!real) return CUDA_ERROR_NOT_FOUND;                                                              \
     __VA_ARGS__                                                                                          \
   }

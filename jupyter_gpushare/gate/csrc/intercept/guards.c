@@ -1,38 +1,29 @@
-/* A guard does not know its function's signature. It passes on every register and stack word that any driver
- * call could use; on x86-64 and Arm64, the callee ignores the rest. */
 #include "intercept/guards.h"
 
 #include <string.h>
 
+#include "intercept/any_call.h"
 #include "intercept/entries.h"
 #include "memory/barrier.h"
+#include "memory/calls.h"
 #include "memory/peers.h"
 #include "memory/room.h"
 
-#define FIVE(X, n) X(n##0), X(n##1), X(n##2), X(n##3), X(n##4)
-#define EACH_WORD(X) FIVE(X, a), FIVE(X, b), FIVE(X, c), FIVE(X, d)
-#define AS_PARAMETER(name) uint64_t name
-#define AS_ARGUMENT(name) name
-#define ANY_PARAMETERS EACH_WORD(AS_PARAMETER), double x, double y
-#define ANY_ARGUMENTS EACH_WORD(AS_ARGUMENT), x, y
 #define COUNT(array) (sizeof array / sizeof *array)
 
-typedef CUresult (*any_function)(ANY_PARAMETERS);
-
-/* These touch no device memory, and look at none. Freeing and waiting must not wake a process. */
+/* These hand out constants, or act on a checkpoint. They get no guard at all. */
+static const char *const unguarded_words[] = {"cuCheckpoint", "cuDriverGetVersion", "cuGetError", "cuGetExportTable"};
+/* These touch no device memory, and look at none. Freeing and waiting must not bring parked memory back. */
 static const char *const harmless_beginnings[] = {
-    "cuCheckpoint",   "cuCoredump",        "cuCtx",           "cuDev",
-    "cuDriver",       "cuEvent",           "cuGet",           "cuInit",
-    "cuLink",         "cuLogs",            "cuMemAddress",    "cuMemAllocHost",
-    "cuMemHost",      "cuMemPoolGet",      "cuMemPoolSet",    "cuMemPoolTrim",
-    "cuProfiler",     "cuStreamGet",       "cuStreamQuery",   "cuStreamIsCapturing",
-    "cuThread",       "cuStreamWaitEvent", "cuUserObject",    "cuStreamSynchronize",
-    "cuModuleGetLoadingMode", "cuMemGetAllocationGranularity"};
+    "cuCoredump", "cuCtx", "cuDev", "cuDriver", "cuEvent", "cuGet", "cuInit", "cuLink", "cuLogs", "cuMemAddress",
+    "cuMemAllocHost", "cuMemGetAllocationGranularity", "cuMemHost", "cuMemPoolGet", "cuMemPoolSet", "cuMemPoolTrim",
+    "cuModuleGetLoadingMode", "cuProfiler", "cuStreamGet", "cuStreamIsCapturing", "cuStreamQuery",
+    "cuStreamSynchronize", "cuStreamWaitEvent", "cuThread", "cuUserObject"};
 static const char *const harmless_words[] = {"Close", "Destroy", "Free", "Release", "Unbind", "Unload", "Unregister"};
 static const char *const sharing_words[] = {"Export", "Import", "MulticastCreate", "cuGraphics", "ToCig"};
 static const char *const copying_words[] = {"Memcpy", "Memset", "AddNode", "cuGraphNodeSet", "Instantiate"};
 
-enum duty { ONLY_GUARDS, SHARES, SHARES_BY_IPC, COPIES };
+enum duty { HARMLESS, ONLY_GUARDS, SHARES, SHARES_BY_IPC, COPIES };
 
 static bool has_any(const char *name, const char *const *words, size_t count) {
   while (count > 0)
@@ -47,6 +38,7 @@ static bool is_harmless(const char *name) {
 }
 
 static enum duty duty_of(const char *name) {
+  if (is_harmless(name)) return HARMLESS;
   if (strstr(name, "Ipc")) return SHARES_BY_IPC;
   if (has_any(name, sharing_words, COUNT(sharing_words))) return SHARES;
   return has_any(name, copying_words, COUNT(copying_words)) ? COPIES : ONLY_GUARDS;
@@ -63,15 +55,16 @@ static CUresult done(enum duty duty, CUresult result) {
   WITH_ROOM(result, NULL, 0, function(ANY_ARGUMENTS)); \
   return done(duty, result);
 
-/* Numbered in octal. CUDA 13.5 has about 300 functions that need one. */
+/* Numbered in octal. CUDA 13.0 has about 650 functions in all. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n)                                      \
   EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \
   EIGHT(X, n##4) EIGHT(X, n##5) EIGHT(X, n##6) EIGHT(X, n##7)
-#define EACH_GUARD(X)                                                     \
-  SIXTY_FOUR(X, 00) SIXTY_FOUR(X, 01) SIXTY_FOUR(X, 02) SIXTY_FOUR(X, 03) \
-  SIXTY_FOUR(X, 04) SIXTY_FOUR(X, 05) SIXTY_FOUR(X, 06) SIXTY_FOUR(X, 07)
-enum { GUARDS = 512 };
+#define FIVE_TWELVE(X, n)                                                         \
+  SIXTY_FOUR(X, n##0) SIXTY_FOUR(X, n##1) SIXTY_FOUR(X, n##2) SIXTY_FOUR(X, n##3) \
+  SIXTY_FOUR(X, n##4) SIXTY_FOUR(X, n##5) SIXTY_FOUR(X, n##6) SIXTY_FOUR(X, n##7)
+#define EACH_GUARD(X) FIVE_TWELVE(X, 00) FIVE_TWELVE(X, 01)
+enum { GUARDS = 1024 };
 
 static struct {
   any_function function;
@@ -82,6 +75,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* The number travels in a floating-point register, so that each guard is a mere jump. */
 __attribute__((noinline)) static CUresult call_guarded(ANY_PARAMETERS, double number) {
+  PASS_CHECKPOINT_BARRIER();
+  if (guarded[(unsigned)number].duty == HARMLESS) return guarded[(unsigned)number].function(ANY_ARGUMENTS);
   GUARDED_CALL(guarded[(unsigned)number].function, guarded[(unsigned)number].duty)
 }
 
@@ -91,20 +86,32 @@ __attribute__((noinline)) static CUresult call_guarded(ANY_PARAMETERS, double nu
 EACH_GUARD(DEFINE_GUARD)
 static const any_function guards[GUARDS] = {EACH_GUARD(LIST_GUARD)};
 
-void *guards_wrap(const char *name, void *function) {
-  if (is_harmless(name)) return function;
+static void *wrap(void *function, enum duty duty) {
   pthread_mutex_lock(&lock);
   unsigned number = 0;
-  while (number < guards_used && guarded[number].function != function) number++;
+  while (number < guards_used && (guarded[number].function != function || guarded[number].duty != duty)) number++;
   if (number == guards_used && number < GUARDS) {
     guarded[number].function = function;
-    guarded[number].duty = duty_of(name);
+    guarded[number].duty = duty;
     guards_used++;
   }
   pthread_mutex_unlock(&lock);
   if (number < GUARDS) return guards[number];
   holdings_note_hazards(HAZARD_BYPASS);
   return function;
+}
+
+void *guards_wrap(const char *name, void *function) {
+  return has_any(name, unguarded_words, COUNT(unguarded_words)) ? function : wrap(function, duty_of(name));
+}
+
+void guards_wrap_own_calls(void) {
+#define WRAP(call) call = call ? wrap(call, HARMLESS) : NULL;
+#define WRAP_DRIVER_CALL(field, symbol, parameters) WRAP(driver.field)
+#define WRAP_MEMORY_CALL(field, symbol, parameters) WRAP(cuda.field)
+  DRIVER_CALLS(WRAP_DRIVER_CALL)
+  REMAPPING_CALLS(WRAP_MEMORY_CALL)
+  OPTIONAL_CALLS(WRAP_MEMORY_CALL)
 }
 
 void guards_after_fork(void) { lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }

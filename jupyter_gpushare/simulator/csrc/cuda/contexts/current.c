@@ -2,6 +2,7 @@
 
 #include "cuda/devices/visible.h"
 #include "cuda/driver/driver.h"
+#include "cuda/driver/process.h"
 #include "cuda/memory/pools.h"
 #include "cuda/work/capture.h"
 
@@ -100,6 +101,7 @@ ENTRY(cuCtxGetFlags, 7000, (unsigned *flags)) {
 }
 
 ENTRY(cuCtxSynchronize_v2, 13000, (handle name)) {
+    process_crash_if_checkpointed();
     ENTER_DRIVER();
     struct context *context;
     TRY(find_context(name, &context));

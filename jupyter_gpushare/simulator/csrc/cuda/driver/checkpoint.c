@@ -79,6 +79,7 @@ static CUresult return_to_card(struct card *card, pid_t pid) {
 static CUresult restore(struct process_entry *process, const void *options) {
     const struct restore_options *given = options;
     if (given && given->other_gpu_count > 0) return CUDA_ERROR_NOT_SUPPORTED;
+    if (process->is_beyond_restoring) return CUDA_ERROR_OPERATING_SYSTEM;
     CUresult result = CUDA_SUCCESS;
     for (int gpu = 0; gpu < machine->description.gpus && result == CUDA_SUCCESS; gpu++) {
         struct card *card = &machine->cards[gpu];
@@ -86,6 +87,7 @@ static CUresult restore(struct process_entry *process, const void *options) {
         result = return_to_card(card, process->pid);
         card_leave(card, ticket);
     }
+    process->is_beyond_restoring = result == CUDA_ERROR_OUT_OF_MEMORY;
     if (result == CUDA_SUCCESS)
         process_set_state(process, LOCKED);
     else

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <linux/futex.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@ CUresult process_begin(bool is_mps_client) {
         process->state = RUNNING;
         process->activity = process->unsavable = 0;
         process->is_mps_client = is_mps_client;
+        process->is_beyond_restoring = false;
         process->pid = getpid();
         self = process;
         return CUDA_SUCCESS;
@@ -43,6 +45,10 @@ void process_begin_call(void) {
         self->activity--;
         await_running();
     }
+}
+
+void process_crash_if_checkpointed(void) {
+    if (self && self->state == CHECKPOINTED && self->pid == getpid()) raise(SIGSEGV);
 }
 
 void process_end_call(void) { self->activity--; }

@@ -10,6 +10,8 @@ CUresult process_begin(bool is_mps_client);
 /* Blocks while the process is locked, whatever signals arrive. */
 void process_begin_call(void);
 void process_end_call(void);
+/* As the real driver does in some calls. */
+void process_crash_if_checkpointed(void);
 
 void process_count_effects(int change);
 void process_count_unsavable(int change);
