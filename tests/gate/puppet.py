@@ -1,6 +1,7 @@
 """A real process under the real gate, with the test in the broker's place: it writes the orders itself."""
 
 import ast
+import contextlib
 import os
 import select
 import socket
@@ -34,6 +35,8 @@ STILL_SECONDS = 0.15
 
 
 class Puppet:
+    grants_contexts = True
+
     def __init__(self, site, linger=0.003, host_headroom=0, **env):
         path = str(site.runtime / "puppet.sock")
         with socket.socket(socket.AF_UNIX) as listener:
@@ -53,11 +56,23 @@ class Puppet:
         socket.send_fds(self.link, [b"\n"], self.pages.files)
         self._stopped = threading.Event()
         threading.Thread(target=self._beat, daemon=True).start()
+        if self.grants_contexts:
+            threading.Thread(target=self._grant_contexts, daemon=True).start()
         self.result()
 
     def _beat(self):
         while not self._stopped.wait(0.05):
             self.pages.beat()
+
+    def _grant_contexts(self):
+        """A context is always asked for."""
+        with contextlib.suppress(OSError, ValueError):  # The test has closed the link.
+            while not self._stopped.is_set():
+                if select.select([self.link], [], [], 0.05)[0] and not self.link.recv(4096):
+                    return
+                if (report := self.pages.memory()).demand and report.demand_kind == "context":
+                    self.pages.answer(report.demand, "go")
+                    self.nudge()
 
     def stop_beating(self):
         self._stopped.set()

@@ -1,6 +1,7 @@
 import os
 import signal
 
+from jupyter_gpushare.simulator.machine import SimulatedMachine
 from tests.simulator.processes import CARD_MEMORY, CONTEXT_MEMORY, MIB, Processes
 
 
@@ -111,3 +112,28 @@ def test_a_forked_child_does_not_keep_its_dead_parents_memory(processes: Process
         assert processes.run("Gpu(); report(free_memory())") == [CARD_MEMORY - CONTEXT_MEMORY]
     finally:
         os.kill(child, signal.SIGKILL)
+
+
+def test_a_context_that_lacks_room_spoils_later_ones_until_a_reset(processes: Processes) -> None:
+    assert processes.run(f"""
+        gpu = Gpu()
+        filling = gpu.allocate(free_memory() - {CONTEXT_MEMORY // 2})
+        def attempt(): report(cuda.cuCtxCreate_v2(byref(c_void_p()), 0, 0))
+        attempt()
+        gpu.free(filling)
+        attempt()
+        must("cuDevicePrimaryCtxReset_v2", 0)
+        attempt()
+    """) == [2, 719, 0]
+
+
+def test_a_contexts_stack_follows_its_limit(tmp_path) -> None:
+    machine = SimulatedMachine(tmp_path, memory=CARD_MEMORY, stack=32 * MIB)
+    with Processes(machine.environment(os.environ)) as processes:
+        assert processes.run("""
+            gpu = Gpu()
+            before = free_memory()
+            report(made("cuCtxGetLimit", 0).value, cuda.cuCtxSetLimit(0, c_size_t(0)), free_memory() - before)
+            gpu.allocate(before + MIB)
+            report(cuda.cuCtxSetLimit(0, c_size_t(256)), made("cuCtxGetLimit", 0).value)
+        """) == [256, 0, 32 * MIB, 2, None]

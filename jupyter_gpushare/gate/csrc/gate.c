@@ -70,6 +70,7 @@ static void after_fork_in_child(void) {
 
 __attribute__((constructor)) static void start(void) {
   driver_open();
+  interrupts_prepare();
   entries_resolve();
   forwarded_resolve();
   calls_resolve();

@@ -65,7 +65,7 @@ def credible(kernel: Kernel, holdings: Holdings, cards: Cards) -> Holdings:
         return {gpu: size for gpu, size in believed.items() if size}
 
     demand = holdings.demand
-    if demand and demand.kind == "driver":
+    if demand and demand.kind in ("driver", "context"):
         demand = replace(demand, needed={g: min(size, LARGEST_CONTEXT) for g, size in demand.needed.items()})
     elif demand:
         demand = replace(demand, needed=cut(demand.needed))

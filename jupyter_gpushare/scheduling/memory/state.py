@@ -32,7 +32,7 @@ class Need:
 
     @property
     def is_bounded(self) -> bool:
-        return self.kind in ("allocation", "driver")
+        return self.kind in ("allocation", "driver", "context")
 
     def take(self, demand: Demand, measured_at: float) -> None:
         self.demand, self.needed, self.free = demand, demand.needed, demand.free

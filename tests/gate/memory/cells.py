@@ -7,6 +7,7 @@ import random
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
@@ -36,6 +37,39 @@ def allocate(size):
         return gpu.allocate(int(size * MIB))
     except DriverError:
         return gpu.allocate(int(size * MIB))
+
+
+@functools.cache
+def _pytorchs_allocator():
+    source = (
+        "int call(int (*f)(long, long, long, long), long a, long b, long c, long d) { return f(a, b, c, d); }"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/libc10_cuda.so"
+        subprocess.run(
+            ["cc", "-O0", "-shared", "-fPIC", "-xc", "-", "-o", path], input=source.encode(), check=True
+        )
+        return ctypes.CDLL(path)
+
+
+def made_by_pytorch(name, size, *arguments):
+    """One allocating call from a library named as PyTorch's allocator, which is expected to try again."""
+    value, function = c_uint64(), getattr(ctypes.CDLL("libcuda.so.1"), name)
+    rest = [*arguments, None, None][:2]
+    if code := _pytorchs_allocator().call(function, byref(value), c_size_t(int(size * MIB)), *rest):
+        raise DriverError(f"{name} failed ({code})", code)
+    return value.value
+
+
+def allocate_as_pytorch(size, cache=()):
+    """After a refusal it frees the addresses in the list `cache`, and asks once more."""
+    assert gpu.context
+    try:
+        return made_by_pytorch("cuMemAlloc_v2", size)
+    except DriverError:
+        while cache:
+            gpu.free(cache.pop())
+        return made_by_pytorch("cuMemAlloc_v2", size)
 
 
 class Data:

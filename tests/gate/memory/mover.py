@@ -6,6 +6,8 @@ from tests.site import eventually
 
 
 class Mover(Puppet):
+    grants_contexts = False
+
     def __init__(self, site, has_context, host_headroom):
         self.site, self.gpus, self._replied = site, site.machine.uuids, 0
         env = {"JUPYTER_GPUSHARE_MEMORY": f"1 0 0 1 {site.runtime}", "PUPPET_STARTS_BARE": "1"}

@@ -73,21 +73,6 @@ static bool is_barred(void) {
   return true;
 }
 
-/* A context takes memory, so room may have to be made for it. */
-#define CREATE_CONTEXT(symbol, since, parameters, arguments)                                         \
-  ENTRY(symbol, cuCtxCreate, since, false, parameters,                                               \
-        CUresult result;                                                                             \
-        if (is_barred()) return CUDA_ERROR_DEVICE_UNAVAILABLE;                                       \
-        WITH_ROOM(result, link_is_joined() ? holdings_use_device(device) : NULL, 0, real arguments); \
-        if (result == CUDA_SUCCESS && driver.complete) contexts_note_created(*context, device);      \
-        return result;)
-
-CREATE_CONTEXT(cuCtxCreate_v2, 3020, (CUcontext * context, unsigned flags, CUdevice device), (context, flags, device))
-CREATE_CONTEXT(cuCtxCreate_v3, 11040, (CUcontext * context, void *options, int count, unsigned flags, CUdevice device),
-               (context, options, count, flags, device))
-CREATE_CONTEXT(cuCtxCreate_v4, 12050, (CUcontext * context, void *options, unsigned flags, CUdevice device),
-               (context, options, flags, device))
-
 /* Libraries release the primary context all the time, and only the last release ends it. No thread may
  * retain it anew between that release and our look at it. Recursive, for a profiler's callbacks. */
 static pthread_mutex_t primary_locks[MAX_DEVICES];
@@ -99,25 +84,64 @@ void lifetimes_prepare(void) {
 
 static pthread_mutex_t *primary_lock(CUdevice device) { return &primary_locks[(unsigned)device % MAX_DEVICES]; }
 
-static CUresult retain_primary(CUresult (*real)(CUcontext *, CUdevice), CUcontext *context, CUdevice device) {
-  pthread_mutex_lock(primary_lock(device));
-  CUresult result = real(context, device);
-  pthread_mutex_unlock(primary_lock(device));
-  return result;
-}
-
 static bool has_primary(CUdevice device) {
   unsigned flags;
   int active = 0;
   return driver.primary_state(device, &flags, &active) == CUDA_SUCCESS && active;
 }
 
+/* An attempt at a context that lacked room can leave every later one failing with LAUNCH_FAILED, which the runtime
+ * reports as "busy or unavailable". So the device is reset first, if it has nothing to lose. */
+static _Atomic uint32_t lacked_room; /* A set of ordinals. */
+
+static void begin_attempt(CUdevice device) {
+  unsigned flags;
+  int active;
+  pthread_mutex_lock(primary_lock(device));
+  if (!(lacked_room & bit((unsigned)device % MAX_DEVICES)) || !cuda.reset_primary) return;
+  if (driver.primary_state(device, &flags, &active) != CUDA_SUCCESS || active) return;
+  /* If either fails, the attempt says so. */
+  (void)cuda.reset_primary(device);
+  if (flags && cuda.set_primary_flags) (void)cuda.set_primary_flags(device, flags);
+}
+
+static CUresult end_attempt(CUdevice device, CUresult result) {
+  uint32_t own = bit((unsigned)device % MAX_DEVICES);
+  if (result == CUDA_ERROR_LAUNCH_FAILED && (lacked_room & own) && !has_primary(device))
+    result = CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && driver.complete) lacked_room |= own;
+  else if (result == CUDA_SUCCESS) lacked_room &= ~own;
+  pthread_mutex_unlock(primary_lock(device));
+  return result;
+}
+
+#define ATTEMPT(ordinal, call) (begin_attempt(ordinal), end_attempt(ordinal, call))
+/* A context takes memory, so room may have to be made for it. */
+#define MAKE_CONTEXT(result, ordinal, call)                                                                       \
+  WITH_ROOM_FOR(result, ATTEMPT(ordinal, call), .device = link_is_joined() ? holdings_use_device(ordinal) : NULL, \
+                .is_context = true)
+
+#define CREATE_CONTEXT(symbol, since, parameters, arguments)                                    \
+  ENTRY(symbol, cuCtxCreate, since, false, parameters,                                          \
+        CUresult result;                                                                        \
+        if (is_barred()) return CUDA_ERROR_DEVICE_UNAVAILABLE;                                  \
+        MAKE_CONTEXT(result, device, real arguments);                                           \
+        if (result == CUDA_SUCCESS && driver.complete) contexts_note_created(*context, device); \
+        return result;)
+
+CREATE_CONTEXT(cuCtxCreate_v2, 3020, (CUcontext * context, unsigned flags, CUdevice device), (context, flags, device))
+CREATE_CONTEXT(cuCtxCreate_v3, 11040, (CUcontext * context, void *options, int count, unsigned flags, CUdevice device),
+               (context, options, count, flags, device))
+CREATE_CONTEXT(cuCtxCreate_v4, 12050, (CUcontext * context, void *options, unsigned flags, CUdevice device),
+               (context, options, flags, device))
+
 /* Mostly it only counts a reference, which must not wake a parked process. */
 ENTRY(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, false, (CUcontext * context, CUdevice device),
-      if (orders->is_barred && !has_primary(device) && is_barred()) return CUDA_ERROR_DEVICE_UNAVAILABLE;
-      CUresult result = retain_primary(real, context, device);
-      if (result == CUDA_ERROR_OUT_OF_MEMORY && link_is_joined())
-        WITH_ROOM(result, holdings_use_device(device), 0, retain_primary(real, context, device));
+      CUresult result;
+      bool is_new = driver.complete && !has_primary(device) && link_is_joined();
+      if (is_new && is_barred()) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+      if (is_new) MAKE_CONTEXT(result, device, real(context, device));
+      else result = ATTEMPT(device, real(context, device));
       if (result == CUDA_SUCCESS && link_is_joined() && holdings_use_device(device)) contexts_note(*context, device);
       return result;)
 

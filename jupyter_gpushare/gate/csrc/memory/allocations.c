@@ -7,6 +7,7 @@
 #include "memory/hazards.h"
 #include "memory/pools.h"
 #include "memory/remap.h"
+#include "memory/retries.h"
 
 static _Atomic bool has_postponed_frees;
 
@@ -19,7 +20,9 @@ bool allocations_charge(struct device *device, uint64_t size) {
   /* What a pool keeps for reuse is not charged, so it has to go before it takes the kernel over its cap. */
   if (pools_are_used(device) && cap_of(device) != NO_CAP && less_by(cap_left(device), size) < pools_spare(device))
     pools_trim(device);
-  return cap_charge(device, size);
+  bool fits = cap_charge(device, size);
+  if (!fits) retries_note_refusal();
+  return fits;
 }
 
 bool allocations_may_move(void) {

@@ -43,14 +43,15 @@ CUresult barrier_await(void) {
   int saved_errno = errno;
   CUresult result = CUDA_SUCCESS;
   unsigned failures_then = failures;
-  uint64_t waiting_since = now_ns();
+  uint64_t began = now_ns(), waiting_since = began;
   bool is_interruptible = true;
   waiters++;
   link_nudge();
   for (uint32_t seen; result == CUDA_SUCCESS && (seen = park_state) != PARK_STATE_HERE;) {
     interrupts_watch();
     if (seen == PARK_STATE_LEAVING) waiting_since = now_ns();
-    bool gives_up = seen == PARK_STATE_AWAY && interrupts_pending() && now_ns() - waiting_since > INTERRUPT_PATIENCE;
+    bool gives_up =
+        seen == PARK_STATE_AWAY && now_ns() - waiting_since > INTERRUPT_PATIENCE && interrupts_end_wait(began);
     if (ended) result = CUDA_ERROR_DEINITIALIZED;
     else if (failures != failures_then) result = failure;
     else if (gives_up && is_interruptible && (is_interruptible = may_give_up())) result = CUDA_ERROR_OUT_OF_MEMORY;

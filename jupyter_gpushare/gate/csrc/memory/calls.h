@@ -90,17 +90,19 @@ struct copy_3d {
   X(copy_in, "cuMemcpyHtoDAsync_v2", (CUdeviceptr, const void *, size_t, CUstream))
 
 /* Each of these may be missing. */
-#define OPTIONAL_CALLS(X)                                                 \
-  X(total, "cuDeviceTotalMem_v2", (size_t *, CUdevice))                   \
-  X(info, "cuMemGetInfo_v2", (size_t *, size_t *))                        \
-  X(get_limit, "cuCtxGetLimit", (size_t *, int))                          \
-  X(set_limit, "cuCtxSetLimit", (int, size_t))                            \
-  X(export_file, "cuMemExportToShareableHandle",                          \
-    (int *, CUmemHandle, int, uint64_t))                                  \
-  X(import_file, "cuMemImportFromShareableHandle",                        \
-    (CUmemHandle *, intptr_t, int))                                       \
-  X(current_pool, "cuDeviceGetMemPool", (CUmemoryPool *, CUdevice))       \
-  X(pool_attribute, "cuMemPoolGetAttribute", (CUmemoryPool, int, void *)) \
+#define OPTIONAL_CALLS(X)                                                     \
+  X(total, "cuDeviceTotalMem_v2", (size_t *, CUdevice))                       \
+  X(info, "cuMemGetInfo_v2", (size_t *, size_t *))                            \
+  X(reset_primary, "cuDevicePrimaryCtxReset_v2", (CUdevice))                  \
+  X(set_primary_flags, "cuDevicePrimaryCtxSetFlags_v2", (CUdevice, unsigned)) \
+  X(get_limit, "cuCtxGetLimit", (size_t *, int))                              \
+  X(set_limit, "cuCtxSetLimit", (int, size_t))                                \
+  X(export_file, "cuMemExportToShareableHandle",                              \
+    (int *, CUmemHandle, int, uint64_t))                                      \
+  X(import_file, "cuMemImportFromShareableHandle",                            \
+    (CUmemHandle *, intptr_t, int))                                           \
+  X(current_pool, "cuDeviceGetMemPool", (CUmemoryPool *, CUdevice))           \
+  X(pool_attribute, "cuMemPoolGetAttribute", (CUmemoryPool, int, void *))     \
   X(trim_pool, "cuMemPoolTrimTo", (CUmemoryPool, size_t))
 
 extern struct memory_calls {

@@ -81,8 +81,9 @@ int demands_await_reply(bool (*is_wanted)(void)) {
     if (word >> REPLY_BITS == asked.serial) {
       int reply = word % (1u << REPLY_BITS);
       if (reply != REPLY_CANCELLED) return reply;
-      /* Just as if the user had interrupted. The broker waits for the demand to end. */
-      if (kill(getpid(), SIGINT) == 0) nap(REPLY_POLL);
+      /* The broker waits for the demand to end. */
+      interrupts_cancel_waits();
+      nap(REPLY_POLL);
       return REPLY_AGAIN;
     }
     if (!link_broker_is_beating()) return UNANSWERED;

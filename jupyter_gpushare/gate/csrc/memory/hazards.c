@@ -40,7 +40,7 @@ static int is_named_and_on_stack(struct dl_phdr_info *library, size_t size, void
   return false;
 }
 
-static bool is_called_from(const char *const *names, int frames) {
+bool hazards_is_called_from(const char *const *names, int frames) {
   struct search search = {.names = names};
   if (!dl_iterate_phdr(is_named, &search)) return false;
   search.depth = backtrace(search.frames, frames);
@@ -48,12 +48,12 @@ static bool is_called_from(const char *const *names, int frames) {
 }
 
 bool hazards_note_if_nccl_calls(void) {
-  if (!is_called_from(nccl, FRAMES_TO_NCCL)) return false;
+  if (!hazards_is_called_from(nccl, FRAMES_TO_NCCL)) return false;
   holdings_note_hazards(HAZARD_NCCL);
   return true;
 }
 
-bool hazards_failure_is_fatal(void) { return is_called_from(unforgiving, MOST_FRAMES); }
+bool hazards_failure_is_fatal(void) { return hazards_is_called_from(unforgiving, MOST_FRAMES); }
 
 void hazards_look_for_bypasses(void) {
   if (dl_iterate_phdr(is_named, &(struct search){.names = bypassing})) holdings_note_hazards(HAZARD_BYPASS);

@@ -2,6 +2,9 @@
 #pragma once
 #include <stdbool.h>
 
+/* True if one of the nearest frames is in a library whose path has any of the names. The list ends with NULL. */
+bool hazards_is_called_from(const char *const *names, int frames);
+
 /* NCCL shares its buffers between processes, by whichever means its version prefers. */
 bool hazards_note_if_nccl_calls(void);
 /* TensorFlow and XLA abort the process when a launch or a copy fails. */

@@ -37,6 +37,8 @@ struct device *holdings_device_in_use(CUdevice ordinal);
 /* What a wake needs there. */
 static inline uint64_t holdings_away(const struct device *device) { return device->parked + device->shrunk; }
 
+/* Unless the user asks for it. */
+#define HAZARDS_THAT_PREVENT_PARKING (HAZARD_BYPASS | HAZARD_NCCL | HAZARD_SHARING)
 void holdings_note_hazards(uint32_t hazards);
 uint32_t holdings_hazards(void);
 void holdings_note_park_state(enum park_state park_state);

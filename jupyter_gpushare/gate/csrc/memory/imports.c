@@ -50,10 +50,10 @@ static void on_removal(const struct block *block) { end_lease(block->imported.fr
 /* The exporter may be parked and waiting for room, so only an interrupt ends the wait. */
 static CUresult fetch(int connection, const struct ipc_request *request, struct ipc_reply *reply, int *file) {
   struct pollfd watched = {.fd = connection, .events = POLLOUT};
-  for (;;) {
+  for (uint64_t began = now_ns();;) {
     interrupts_watch();
     if (poll(&watched, 1, REPLY_POLL_MS) <= 0) {
-      if (interrupts_pending()) return CUDA_ERROR_OUT_OF_MEMORY;
+      if (interrupts_end_wait(began)) return CUDA_ERROR_OUT_OF_MEMORY;
     } else if (watched.events == POLLOUT) {
       if (!ipc_send_request(connection, request)) return CUDA_ERROR_INVALID_HANDLE;
       watched.events = POLLIN;

@@ -102,7 +102,7 @@ static enum move_outcome drain(void) {
 }
 
 static bool is_unsafe(enum move_kind kind) {
-  return holdings_hazards() & (HAZARD_BYPASS | (kind == MOVE_PARK_AS_ASKED ? 0 : HAZARD_NCCL | HAZARD_SHARING));
+  return holdings_hazards() & (kind == MOVE_PARK_AS_ASKED ? HAZARD_BYPASS : HAZARDS_THAT_PREVENT_PARKING);
 }
 
 static enum move_outcome move_out(void) {

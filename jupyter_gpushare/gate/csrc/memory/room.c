@@ -9,27 +9,68 @@
 #include "memory/barrier.h"
 #include "memory/contexts.h"
 #include "memory/demands.h"
+#include "memory/pools.h"
+#include "memory/retries.h"
 
 #define FIRST_GUESS (32 * MEBIBYTE)
-enum { MOST_ATTEMPTS = 7 };
+#define SMALLEST_ASKED_FIRST (2 * MEBIBYTE)
+#define LONGEST_PAUSE (20 * MILLISECOND)
+/* The second only ends a wait under a broker that keeps saying "go" where there is no room. */
+enum { MOST_UNEXPLAINED = 7, MOST_FAILURES = 200 };
+
+static __thread struct room_wait *waiting;
 
 static bool allocation_is_wanted(void) {
   interrupts_watch();
-  return !interrupts_pending() && barrier_park_state() != PARK_STATE_AWAY && link_is_joined();
+  waiting->was_parked |= barrier_park_state() == PARK_STATE_AWAY;
+  return !interrupts_end_wait(waiting->began) && !waiting->was_parked && link_is_joined();
+}
+
+static bool is_fixed(const struct room_wait *wait) {
+  return !wait->is_movable || (holdings_hazards() & HAZARDS_THAT_PREVENT_PARKING);
+}
+
+/* A failure that could not be measured may have had either cause, so it counts half. */
+static uint64_t needed_by(const struct room_wait *wait) {
+  unsigned step = (unsigned)smaller(wait->unexplained + wait->unmeasured / 2, MOST_UNEXPLAINED - 1);
+  uint64_t total = wait->device->total, with_margin = wait->size + (step ? FIRST_MARGIN << step : 0);
+  if (!wait->size) return smaller(FIRST_GUESS << step, wait->is_context ? total / 2 : total);
+  return smaller(with_margin, total);
+}
+
+/* After an attempt that had been told to go. If the room has gone, another took it, and the same demand is right. */
+static bool is_worth_another_attempt(struct room_wait *wait) {
+  demands_measure(wait->device, wait->granted);
+  if (wait->is_context || wait->device->free == UNKNOWN_MEMORY) wait->unmeasured++;
+  else if (wait->device->free >= wait->granted) wait->unexplained++;
+  if (wait->unexplained >= MOST_UNEXPLAINED || wait->failures >= MOST_FAILURES) return false;
+  nap(smaller(wait->failures++ * MILLISECOND, LONGEST_PAUSE));
+  return true;
+}
+
+static struct demand demand_of(const struct room_wait *wait) {
+  return (struct demand){
+      .kind = wait->is_context ? DEMAND_CONTEXT : wait->size ? DEMAND_ALLOCATION : DEMAND_DRIVER,
+      .is_fixed = is_fixed(wait),
+      .will_retry = wait->size && !wait->is_pooled && retries_are_expected(),
+  };
 }
 
 static bool await_room(struct room_wait *wait) {
-  uint64_t margin = wait->attempts ? FIRST_MARGIN << wait->attempts : 0;
-  uint64_t needed = wait->size ? wait->size + margin : FIRST_GUESS << wait->attempts;
-  if (wait->attempts++ >= MOST_ATTEMPTS || needed > wait->device->total) return false;
+  if (!wait->began) wait->began = now_ns();
+  waiting = wait;
+  wait->was_parked = false;
+  if (wait->size > wait->device->total) return false;
   if (!wait->has_turn && !(wait->has_turn = demands_take_turn(allocation_is_wanted))) return false;
-  for (;;) {
+  if (wait->granted && !is_worth_another_attempt(wait)) return false;
+  struct demand demand = demand_of(wait);
+  for (uint64_t needed = wait->granted = needed_by(wait);;) {
     demands_measure(wait->device, needed);
-    demands_make((struct demand){.kind = wait->size ? DEMAND_ALLOCATION : DEMAND_DRIVER});
+    demands_make(demand);
     int reply = demands_await_reply(allocation_is_wanted);
     if (reply == REPLY_AGAIN) continue;
     if (reply != UNANSWERED) return reply == REPLY_GO;
-    if (wait->device->free != UNKNOWN_MEMORY && wait->device->free >= needed) return true;
+    if (wait->is_untried || (wait->device->free != UNKNOWN_MEMORY && wait->device->free >= needed)) return true;
     if (!demands_may_wait_for_a_broker()) return false;
     nap(UNAIDED_POLL);
   }
@@ -48,25 +89,51 @@ static bool can_wait(struct room_wait *wait) {
   return wait->device || (wait->device = contexts_current(&context));
 }
 
+/* Free memory may be what a parked kernel needs in order to come back. */
+static bool would_take_room_for_good(const struct room_wait *wait) {
+  if (wait->size < SMALLEST_ASKED_FIRST || wait->size > wait->device->total || !is_fixed(wait)) return false;
+  return room_terms(wait->device)->asks_first && !(wait->is_pooled && pools_spare(wait->device) >= wait->size);
+}
+
+/* An attempt at a context that lacks room can spoil every later one, so a context always asks. */
+bool room_must_ask_first(struct room_wait *wait) {
+  if (!wait->device || wait->granted) return wait->is_untried = false;
+  bool must_ask = wait->is_context || would_take_room_for_good(wait);
+  return wait->is_untried = must_ask && link_broker_is_beating() && can_wait(wait);
+}
+
+static bool ended(const struct room_wait *wait, CUresult result) {
+  if (wait->size && result == CUDA_ERROR_OUT_OF_MEMORY) retries_note_refusal();
+  else if (wait->size && result == CUDA_SUCCESS && !wait->is_part) retries_note_success();
+  return false;
+}
+
 bool room_try_again(struct room_wait *wait, CUresult *result, bool *is_inside) {
   if (*result != CUDA_ERROR_OUT_OF_MEMORY || !can_wait(wait)) {
     room_end_wait(wait);
-    return false;
+    return ended(wait, *result);
   }
   int saved_errno = errno;
   barrier_leave();
   bool has_room = await_room(wait);
   /* Parked meanwhile, to let another through. The wake needs the turn, and afterwards all starts anew. */
-  bool was_parked = barrier_park_state() >= PARK_STATE_AWAY;
+  bool was_parked = wait->was_parked || barrier_park_state() >= PARK_STATE_AWAY;
   if (!has_room || !barrier_try_enter()) {
     room_end_wait(wait);
     CUresult entered = barrier_enter();
     if (entered != CUDA_SUCCESS) *result = entered;
     *is_inside = entered == CUDA_SUCCESS;
-    if (was_parked) wait->attempts = 0;
+    if (was_parked) wait->granted = wait->unexplained = wait->unmeasured = wait->failures = 0;
   }
   errno = saved_errno;
-  return *is_inside && (has_room || (was_parked && !interrupts_pending()));
+  return (*is_inside && (has_room || (was_parked && !interrupts_end_wait(wait->began)))) || ended(wait, *result);
+}
+
+const struct terms *room_terms(const struct device *device) {
+  static const struct terms none;
+  for (const struct terms *terms = orders->terms; terms < orders->terms + MAX_DEVICES; terms++)
+    if (memcmp(terms->uuid, device->uuid, UUID_BYTES) == 0) return terms;
+  return &none;
 }
 
 uint64_t room_reclaimable(const struct device *device) {

@@ -8,6 +8,7 @@
 #include "memory/cap.h"
 #include "memory/contexts.h"
 #include "memory/remap.h"
+#include "memory/retries.h"
 
 /* The body of an entry that works on the table, inside the barrier. */
 #define ON_TABLE(call)                                         \
@@ -45,7 +46,8 @@ ENTRY(cuMemCreate, cuMemCreate, 10020, false,
                             .charged = size, .properties = *properties, .is_backed = true, .references = 1};
       CUresult result;
       if (!allocations_charge(device, size)) return CUDA_ERROR_OUT_OF_MEMORY;
-      WITH_ROOM(result, device, size, create(draft, flags, name));
+      WITH_ROOM_FOR(result, create(draft, flags, name), .device = device, .size = size, .is_movable = may_move,
+                    .is_part = true);
       if (result != CUDA_SUCCESS) cap_refund(device, size);
       return result;)
 
@@ -72,6 +74,7 @@ static CUresult map(struct mapping draft, uint64_t flags) {
 ENTRY(cuMemMap, cuMemMap, 10020, false,
       (CUdeviceptr address, size_t size, size_t offset, CUmemHandle name, uint64_t flags),
       struct mapping draft = {.address = address, .size = size, .offset = offset, .is_mapped = true};
+      retries_note_success();
       ON_TABLE((draft.block = blocks_find_handle(name)) ? map(draft, flags) : real(address, size, offset, name, flags)))
 
 static bool cuts_a_mapping(CUdeviceptr address, size_t size) {

@@ -1,4 +1,4 @@
-/* The free and total memory that a framework sees: within the cap, and with what idle kernels would give up. */
+/* The free and total memory that a framework sees: within the cap, and whatever its neighbours do. */
 #include "intercept/entries.h"
 #include "link/link.h"
 #include "memory/allocations.h"
@@ -11,16 +11,19 @@ ENTRY(cuDeviceTotalMem_v2, cuDeviceTotalMem, 3020, false, (size_t *total, CUdevi
       if (device) *total = smaller(*total, cap_of(device));
       return CUDA_SUCCESS;)
 
+/* A parked process gets the figure that it would have once awake. */
+static uint64_t free_on(const struct device *device, uint64_t by_driver) {
+  const struct terms *terms = room_terms(device);
+  if (terms->has_room) return less_by(smaller(terms->room, device->total), device->held);
+  return less_by(smaller(by_driver + room_reclaimable(device), device->total), holdings_away(device));
+}
+
 ENTRY(cuMemGetInfo_v2, cuMemGetInfo, 3020, false, (size_t *available, size_t *total),
       CUcontext context;
       const struct device *device = allocations_device(&context);
       TRY(real(available, total));
       if (!device) return CUDA_SUCCESS;
       if (total) *total = smaller(*total, cap_of(device));
-      /* A parked process gets the figure that it would have once awake. */
-      if (available) {
-        uint64_t on_card =
-            less_by(smaller(*available + room_reclaimable(device), device->total), holdings_away(device));
-        *available = smaller(on_card, less_by(cap_left(device), pools_spare(device)));
-      }
+      if (available)
+        *available = smaller(free_on(device, *available), less_by(cap_left(device), pools_spare(device)));
       return CUDA_SUCCESS;)

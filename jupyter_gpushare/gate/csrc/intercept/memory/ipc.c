@@ -30,12 +30,12 @@ ENTRY(cuIpcGetMemHandle, cuIpcGetMemHandle, 4010, false, (struct ipc_handle * ha
       WITH_ROOM(result, NULL, 0, get_handle(real, handle, address));
       return result;)
 
-#define OPEN_HANDLE(symbol, since)                                                                                  \
+#define OPEN_HANDLE(symbol, since)                                                                                   \
   ENTRY(symbol, cuIpcOpenMemHandle, since, false, (CUdeviceptr * address, struct ipc_handle handle, unsigned flags), \
-        CUresult result;                                                                                            \
-        if (handle.magic != IPC_MAGIC) WITH_ROOM(result, NULL, 0, real(address, handle, flags));                    \
-        else if (!address || flags > LAZY_PEER_ACCESS) result = CUDA_ERROR_INVALID_VALUE;                           \
-        else result = exports_is_own(&handle) ? CUDA_ERROR_INVALID_CONTEXT : imports_open(&handle, address);        \
+        CUresult result;                                                                                             \
+        if (handle.magic != IPC_MAGIC) WITH_ROOM(result, NULL, 0, real(address, handle, flags));                     \
+        else if (!address || flags > LAZY_PEER_ACCESS) result = CUDA_ERROR_INVALID_VALUE;                            \
+        else result = exports_is_own(&handle) ? CUDA_ERROR_INVALID_CONTEXT : imports_open(&handle, address);         \
         return noted(result);)
 
 OPEN_HANDLE(cuIpcOpenMemHandle, 4010)

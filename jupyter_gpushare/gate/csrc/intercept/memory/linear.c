@@ -15,7 +15,7 @@ static bool try_remapped(struct device *device, CUcontext context, size_t size, 
   *result = CUDA_ERROR_OUT_OF_MEMORY;
   if (!allocations_charge(device, size)) return true;
   struct block draft = {.device = device, .context = context, .asked = size, .charged = size};
-  WITH_ROOM(*result, device, size, remap_allocate(draft, address));
+  WITH_ROOM_FOR(*result, remap_allocate(draft, address), .device = device, .size = size, .is_movable = true);
   if (*result != CUDA_SUCCESS) cap_refund(device, size);
   holdings_publish();
   return *result == CUDA_SUCCESS || *result == CUDA_ERROR_OUT_OF_MEMORY;

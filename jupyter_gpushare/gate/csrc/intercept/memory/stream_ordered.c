@@ -31,12 +31,12 @@ ENTRY(cuMemPoolDestroy, cuMemPoolDestroy, 11020, false, (CUmemoryPool handle),
       return real(handle);)
 
 /* Its spare memory is used first, so the pool is not trimmed. */
-#define POOL_ALLOCATION(pool, arguments)                          \
-  CUresult result;                                                \
-  struct device *device = pools_use(pool);                        \
-  if (!device) return real arguments;                             \
-  if (!cap_charge(device, size)) return CUDA_ERROR_OUT_OF_MEMORY; \
-  WITH_ROOM(result, device, size, real arguments);                \
+#define POOL_ALLOCATION(pool, arguments)                                                    \
+  CUresult result;                                                                          \
+  struct device *device = pools_use(pool);                                                  \
+  if (!device) return real arguments;                                                       \
+  if (!cap_charge(device, size)) return CUDA_ERROR_OUT_OF_MEMORY;                           \
+  WITH_ROOM_FOR(result, real arguments, .device = device, .size = size, .is_pooled = true); \
   return allocations_settle(result, device, NULL, size, result ? 0 : *address);
 
 STREAM_ENTRY(cuMemAllocAsync, _ptsz, cuMemAllocAsync, 11020, (CUdeviceptr * address, size_t size, CUstream stream),

@@ -11,6 +11,8 @@
 
 enum { CONTEXT_MEMORY = 64 << 20 };
 
+static bool is_spoilt[MAX_GPUS];
+
 struct context *context_create(int device) {
     struct context *context = object_create(CONTEXT, sizeof *context, NULL);
     if (!context) return NULL;
@@ -19,10 +21,23 @@ struct context *context_create(int device) {
     return context;
 }
 
+/* As on an H100: an attempt that got part of its memory leaves the later ones failing. */
+static CUresult take_slot(int device, struct card *card, struct client **client) {
+    if (is_spoilt[device]) return CUDA_ERROR_LAUNCH_FAILED;
+    CUresult result = slots_take(card, mps_server(), CONTEXT_MEMORY, client);
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    uint64_t ticket = card_enter(card);
+    is_spoilt[device] = slots_free_memory(card) > 0;
+    card_leave(card, ticket);
+    return result;
+}
+
+void context_note_reset(int device) { is_spoilt[device] = false; }
+
 CUresult context_activate(struct context *context) {
     struct card *card = &machine->cards[visible_gpu(context->device)];
     struct client *client;
-    TRY(slots_take(card, mps_server(), CONTEXT_MEMORY, &client));
+    TRY(take_slot(context->device, card, &client));
     context->stack_limit = machine->description.stack / (MULTIPROCESSORS * THREADS_PER_MULTIPROCESSOR);
     CUresult result = queue_open(&context->queue, card, client);
     if (result != CUDA_SUCCESS) slots_release(card, client);
