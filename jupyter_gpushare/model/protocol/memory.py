@@ -11,7 +11,7 @@ DemandKind = Literal["allocation", "driver", "wake", "context"]
 DemandReply = Literal["go", "again", "refused", "cancelled"]
 
 HAZARDS = {
-    "bypass": "it uses a library that reaches the GPU round the gate",
+    "bypass": "it uses a GPU feature, such as video decoding or OptiX, that could crash if its memory moved",
     "nccl": "it uses NCCL",
     "sharing": "it shares GPU memory with another process or device",
     "managed": "it uses managed memory",

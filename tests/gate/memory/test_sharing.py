@@ -88,8 +88,26 @@ def test_nccl_takes_a_users_buffer_for_plain_memory_and_what_it_registers_stays(
     assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
 
 
-def test_a_known_way_round_the_gate_forbids_parking(site):
+@pytest.mark.parametrize("name", ["libnvoptix.so.1", "libnvcuvid.so.1", "libnvidia-encode.so.1"])
+def test_a_known_way_round_the_gate_forbids_parking(site, name):
     worker = Worker(site).hold(4)
-    worker.run(library(site, "libnvoptix.so.1"))
-    with pytest.raises(BrokerError, match="round the gate"):
+    # torchvision loads nvJPEG whether or not it is used.
+    worker.run(f"{library(site, name)}; {library(site, 'libnvjpeg.so.12')}")
+    with pytest.raises(BrokerError, match="video decoding or OptiX"):
+        worker.act("park")
+
+
+@pytest.mark.parametrize("name", ["libnvjpeg.so.13", "libnvjpeg.36e11081.so.12"])
+def test_decoding_a_jpeg_leaves_it_parkable_until_it_decodes_a_video(site, name):
+    worker = Worker(site).hold(4)
+    worker.run(f"""
+        jpeg, video = {library(site, name)}, {library(site, "libnvcuvid.so.1")}
+        allocation = gpu.cuda.cuMemAlloc_v2, byref(c_uint64()), c_size_t(8 * MIB)
+        jpeg.allocate(*allocation)
+        jpeg.ask(video.allocate, *allocation)
+    """)
+    worker.act("park")
+    assert (worker.parked(), worker.row()["stays_resident"]) == (4 + 8, None)
+    assert worker.run("video.allocate(*allocation); result = data.is_intact()") is True
+    with pytest.raises(BrokerError, match="video decoding or OptiX"):
         worker.act("park")

@@ -6,15 +6,18 @@
 
 #include "memory/holdings.h"
 
-/* NCCL calls the driver almost directly. A framework may call it through cuDNN and the like. */
-enum { FRAMES_TO_NCCL = 16, MOST_FRAMES = 64 };
+/* NCCL and the decoders call the driver almost directly. A framework may call it through cuDNN and the like. */
+enum { FRAMES_TO_CALLER = 16, MOST_FRAMES = 64 };
 
 /* Parts of libraries' paths. */
 static const char *const nccl[] = {"/libnccl", NULL};
 static const char *const unforgiving[] = {"/libtensorflow", "/_pywrap_tensorflow", "/jaxlib/", "/xla_cuda_plugin",
                                           NULL};
-static const char *const bypassing[] = {"/libnvoptix.so", "/libnvcuvid.so", "/libnvidia-encode.so",
-                                        "/libnvidia-opticalflow.so", NULL};
+static const char *const bypassing[] = {"/libnvoptix.so", "/libnvidia-encode.so", "/libnvidia-opticalflow.so", NULL};
+static const char *const video_decoder[] = {"/libnvcuvid.so", NULL};
+static const char *const jpeg_decoder[] = {"/libnvjpeg.", "/libnvjpeg-", NULL};
+
+static _Atomic bool decodes_jpeg;
 
 struct search {
   const char *const *names;
@@ -48,13 +51,24 @@ bool hazards_is_called_from(const char *const *names, int frames) {
 }
 
 bool hazards_note_if_nccl_calls(void) {
-  if (!hazards_is_called_from(nccl, FRAMES_TO_NCCL)) return false;
+  if (!hazards_is_called_from(nccl, FRAMES_TO_CALLER)) return false;
   holdings_note_hazards(HAZARD_NCCL);
   return true;
 }
 
 bool hazards_failure_is_fatal(void) { return hazards_is_called_from(unforgiving, MOST_FRAMES); }
 
+/* nvJPEG reaches the card's JPEG hardware through the video decoder's library, and passes the gate before each use. */
+bool hazards_note_if_decoder_calls(void) {
+  bool is_decoder = hazards_is_called_from(video_decoder, FRAMES_TO_CALLER);
+  if (!is_decoder && decodes_jpeg) return false;
+  if (hazards_is_called_from(jpeg_decoder, is_decoder ? MOST_FRAMES : FRAMES_TO_CALLER)) decodes_jpeg = true;
+  else if (is_decoder) holdings_note_hazards(HAZARD_BYPASS);
+  return is_decoder;
+}
+
+static bool is_loaded(const char *const *names) { return dl_iterate_phdr(is_named, &(struct search){.names = names}); }
+
 void hazards_look_for_bypasses(void) {
-  if (dl_iterate_phdr(is_named, &(struct search){.names = bypassing})) holdings_note_hazards(HAZARD_BYPASS);
+  if (is_loaded(bypassing) || (is_loaded(video_decoder) && !decodes_jpeg)) holdings_note_hazards(HAZARD_BYPASS);
 }
