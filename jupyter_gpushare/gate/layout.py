@@ -106,6 +106,10 @@ class DeviceParking(Struct):
     shrunk = Word(64)  # What that has freed, and a wake needs back.
 
 
+class DeviceManaged(Struct):
+    bytes = Word(64)  # Part of the resident, wherever the driver keeps it. The cap leaves it out.
+
+
 class Report(Struct):
     """Written by the process, so the broker trusts it for nothing beyond that process's own rank."""
 
@@ -130,3 +134,4 @@ class Report(Struct):
     host_spare = Word(64)  # Host pages that are kept for the next park.
     demand_is_fixed = Word(32)  # What it asks for could not be parked afterwards.
     demand_will_retry = Word(32)  # If it is refused, the caller frees its cache and asks again.
+    managed = Array(DeviceManaged, MAX_DEVICES)  # In the order of `devices`.

@@ -68,6 +68,7 @@ class MemoryReport:
     stack: Mapping[str, int] = field(default_factory=dict)
     shrunk: Mapping[str, int] = field(default_factory=dict)
     host_spare: int = 0
+    managed: Mapping[str, int] = field(default_factory=dict)
 
 
 class Pages:
@@ -221,6 +222,9 @@ class Pages:
             stack={gpu: size for gpu, device in parking.items() if (size := device.stack)},
             shrunk={gpu: size for gpu, device in parking.items() if (size := device.shrunk)},
             host_spare=report.host_spare,
+            managed={
+                gpu: size for gpu, each in zip(devices, report.managed, strict=False) if (size := each.bytes)
+            },
             needed=needed,
             free={gpu: size for gpu in needed if (size := devices[gpu].memory_free) != layout.UNKNOWN_MEMORY},
         )

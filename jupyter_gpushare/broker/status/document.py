@@ -140,6 +140,7 @@ def _describe(member: Member, kernel: Kernel, gpus: tuple[GpuStatus, ...], now: 
         memory_by_gpu={gpu.index: member.memory.get(gpu.uuid, 0) for gpu in gpus if gpu.uuid in in_use},
         idle_seconds=_idle_seconds(kernel, now),
         memory_cap=_cap(kernel, gpus),
+        memory_managed=sum(sum(gate.memory().managed.values()) for gate in member.gates.values()),
         stays_resident=kernel.why_it_stays,
         decision=kernel.explanation,
         observed=kernel.info.observed,

@@ -74,6 +74,8 @@ class KernelStatus(Struct, frozen=True):
     observed: bool = False
     decision: str | None = None
     """Why it last yielded to another kernel, or ran beside it."""
+    memory_managed: int = 0
+    """On the GPU or spilt into host RAM. The cap leaves it out."""
 
 
 class QueueEntry(Struct, frozen=True):

@@ -129,7 +129,8 @@ def _is_current(kernel: KernelStatus, own_kernel: str | None) -> bool:
 def _memory(kernel: KernelStatus) -> str:
     parked = f" + {format_size(kernel.memory_parked)} parked" if kernel.memory_parked else ""
     cap = f" (cap {format_size(kernel.memory_cap)})" if kernel.memory_cap else ""
-    return format_size(kernel.memory_used) + parked + cap
+    managed = f", {format_size(kernel.memory_managed)} managed" if kernel.memory_managed else ""
+    return format_size(kernel.memory_used) + parked + cap + managed
 
 
 def _mps(kernel: KernelStatus) -> str:

@@ -45,6 +45,7 @@ export interface Kernel {
   memory_used: Reading;
   memory_by_gpu: Record<string, Reading>;
   memory_parked: number;
+  memory_managed: number;
   memory_cap: Reading;
   utilization: Reading;
   gated: boolean;

@@ -23,6 +23,7 @@ export function KernelRow({ item, controls }: { item: KernelItem; controls?: Con
     `PID ${kernel.pid}${children > 0 ? ` +${children}` : ''}`,
     kernel.mps_pipe && `MPS${kernel.compute_percent ? `, ${kernel.compute_percent}% of SMs` : ''}`,
     !(controls && item.isOwn) && `${kernel.priority} priority`,
+    kernel.memory_managed > 0 && `${size(kernel.memory_managed)} of managed memory`,
     ...reducedControl(kernel),
   ];
   return (

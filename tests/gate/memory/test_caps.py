@@ -3,10 +3,22 @@ import signal
 
 import pytest
 
-from tests.gate.memory.worker import MIB, OUT_OF_MEMORY, Worker, workers
+from tests.gate.memory.worker import CONTEXT, MIB, OUT_OF_MEMORY, Worker, workers
 from tests.kernel.frontend import LOAD_DRIVER, loaded_kernel, refusal
 from tests.site import START_CUDA, eventually
 
+KIB = 1 << 10
+POOL_STEP = 32
+"""What a simulated pool grows by, in MiB."""
+FILL = """
+size, all_held = c_size_t({size}), []
+try:
+    while True: all_held.append(c_uint64({0}))
+except DriverError:
+    for held in all_held: gpu.call('{1})
+gpu.synchronize()
+result = len(all_held), seen_memory()
+"""
 # How to get `size` bytes, and how to give them back.
 PATHS = {
     "plain": ("made('cuMemAlloc_v2', size)", "cuMemFree_v2', held"),
@@ -14,7 +26,6 @@ PATHS = {
         "made('cuMemAllocPitch_v2', byref(c_size_t()), c_size_t(size.value // 8), c_size_t(8), 4)",
         "cuMemFree_v2', held",
     ),
-    "managed": ("made('cuMemAllocManaged', size, 1)", "cuMemFree_v2', held"),
     "pool": ("made('cuMemAllocAsync', size, None)", "cuMemFreeAsync', held, None"),
     "mapped": ("create(size.value // MIB).value", "cuMemRelease', held"),
     "array": (
@@ -37,6 +48,51 @@ def test_every_way_of_allocating_is_capped(site, options):
         assert worker.evaluate("seen_memory()") == (100, 100), path
     assert worker.hold(100).is_intact()
     assert worker.run("gpu.allocate(1)") == OUT_OF_MEMORY
+
+
+@pytest.mark.parametrize("options", ["", "--no-park"])
+def test_the_cap_counts_what_the_card_gives(site, options):
+    [worker] = workers(site, f"--memory 20M {options}")
+    over_a_granule = 2 * MIB + 128 * KIB
+    for path, size, fitting in [
+        ("plain", 2 * MIB + 1, 5),
+        ("plain", MIB + 1, 10),
+        ("plain", 700 * KIB, 20),
+        ("plain", 64 * KIB - 511, 320),
+        ("pitched", over_a_granule, 5),
+        ("array", over_a_granule, 5),
+        ("mapped", 2 * MIB, 10),
+    ]:
+        assert worker.run(FILL.format(*PATHS[path], size=size)) == (fitting, (20, 20)), (path, size)
+    assert worker.run("gpu.allocate(2**64 - 1)") == OUT_OF_MEMORY
+
+
+def test_a_pool_does_not_grow_past_the_cap(site):
+    [worker] = workers(site, "--memory 50M")
+    assert worker.run(FILL.format(*PATHS["pool"], size=MIB)) == (POOL_STEP, (50, 50))
+    assert worker.run(f"{PATHS['pool'][0]}; allocate(20)") == OUT_OF_MEMORY
+    assert worker.hold(50 - POOL_STEP).is_intact()
+    eventually(lambda: worker.row()["memory_used"] == (50 + CONTEXT) * MIB)
+
+
+def test_a_free_that_its_stream_has_not_reached_is_waited_for(site):
+    [worker] = workers(site, "--memory 100M")
+    get, give_back = PATHS["pool"]
+    pending = f"size = c_size_t(90 * MIB); held = c_uint64({get}); gpu.spin(0.3); gpu.call('{give_back})"
+    assert worker.run(f"{pending}; gpu.allocate(90 * MIB)") is None
+
+
+def test_managed_memory_is_allowed_beyond_the_cap_and_shown(site):
+    kernel = loaded_kernel(site)
+    kernel.run(f"%gpushare attach --memory 100M\n{START_CUDA}\nfrom ctypes import byref, c_size_t, c_uint64")
+    kernel.run("gpu.call('cuMemAllocManaged', byref(held := c_uint64()), c_size_t(300 << 20), 1)")
+    kernel.run("gpu.allocate(100 << 20)")
+    assert kernel.wait(kernel.submit("gpu.allocate(1)")).error_name == "DriverError"
+    eventually(lambda: site.status()["kernels"][0]["memory_managed"] == 300 * MIB)
+    assert "300 MiB managed" in site.command("status", COLUMNS="200").stdout
+    kernel.run("gpu.free(held.value)")
+    eventually(lambda: site.status()["kernels"][0]["memory_managed"] == 0)
+    assert kernel.wait(kernel.submit("gpu.allocate(1)")).error_name == "DriverError"
 
 
 def test_a_share_is_of_the_card_and_parked_memory_counts(make_site):

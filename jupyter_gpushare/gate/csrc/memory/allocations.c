@@ -1,5 +1,6 @@
 #include "memory/allocations.h"
 
+#include "base/system.h"
 #include "link/link.h"
 #include "link/settings.h"
 #include "memory/cap.h"
@@ -16,11 +17,23 @@ struct device *allocations_device(CUcontext *context) {
   return link_is_joined() ? contexts_current(context) : NULL;
 }
 
+static bool pools_fit(const struct device *device) {
+  return !pools_are_used(device) || cap_of(device) == NO_CAP || pools_spare(device) <= cap_left(device);
+}
+
+bool allocations_fit_pools(const struct device *device) {
+  if (pools_fit(device)) return true;
+  pools_trim(device);
+  if (pools_fit(device)) return true;
+  /* A pool gives up what was freed in a stream's order only once the stream has got there. */
+  (void)contexts_finish_work(bit(device->ordinal));
+  pools_trim(device);
+  return pools_fit(device);
+}
+
 bool allocations_charge(struct device *device, uint64_t size) {
-  /* What a pool keeps for reuse is not charged, so it has to go before it takes the kernel over its cap. */
-  if (pools_are_used(device) && cap_of(device) != NO_CAP && less_by(cap_left(device), size) < pools_spare(device))
-    pools_trim(device);
-  bool fits = cap_charge(device, size);
+  bool is_charged = cap_charge(device, size), fits = is_charged && allocations_fit_pools(device);
+  if (is_charged && !fits) cap_refund(device, size);
   if (!fits) retries_note_refusal();
   return fits;
 }
@@ -32,11 +45,11 @@ bool allocations_may_move(void) {
   return !hazards_note_if_nccl_calls() && !hazards_note_if_decoder_calls() && remaps;
 }
 
-CUresult allocations_settle(CUresult result, struct device *device, CUcontext context, uint64_t size, uint64_t name) {
-  struct block draft = {.kind = BLOCK_PLAIN, .name = name, .device = device, .context = context};
-  draft.size = draft.charged = size;
+CUresult allocations_settle(CUresult result, struct block draft, uint64_t name) {
+  draft.kind = BLOCK_PLAIN;
+  draft.name = name;
   blocks_lock();
-  if (result != CUDA_SUCCESS || !blocks_add(&draft)) cap_refund(device, size);
+  if (result != CUDA_SUCCESS || !blocks_add(&draft)) cap_refund(draft.device, draft.charged);
   blocks_unlock();
   holdings_publish();
   return result;

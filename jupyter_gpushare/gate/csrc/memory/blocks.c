@@ -164,6 +164,7 @@ void blocks_recount(struct block *block) {
   recount(&device->movable, &block->counted.movable, movable);
   recount(&device->parked, &block->counted.parked, block->is_parked ? block->size : 0);
   recount(&device->held, &block->counted.held, block->is_parked ? block->size : resident);
+  recount(&device->managed, &block->counted.managed, block->is_managed ? resident : 0);
   recount_largest(device, was_movable, movable);
 }
 

@@ -34,6 +34,7 @@ struct block {
   struct device *device;
   CUcontext context; /* It ends with this context, if any. */
   size_t size, charged;
+  bool is_managed;
   size_t asked; /* Of a remapped allocation: the size that the program knows. */
 
   bool is_exported;
@@ -56,7 +57,7 @@ struct block {
   bool is_leaving; /* In the park that is under way. */
 
   struct {
-    uint64_t resident, movable, parked, held;
+    uint64_t resident, movable, parked, held, managed;
   } counted;
 };
 

@@ -101,6 +101,7 @@ struct copy_3d {
     (int *, CUmemHandle, int, uint64_t))                                      \
   X(import_file, "cuMemImportFromShareableHandle",                            \
     (CUmemHandle *, intptr_t, int))                                           \
+  X(free_in, "cuMemFreeAsync", (CUdeviceptr, CUstream))                   \
   X(current_pool, "cuDeviceGetMemPool", (CUmemoryPool *, CUdevice))           \
   X(pool_attribute, "cuMemPoolGetAttribute", (CUmemoryPool, int, void *))     \
   X(trim_pool, "cuMemPoolTrimTo", (CUmemoryPool, size_t))

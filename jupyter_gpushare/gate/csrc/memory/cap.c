@@ -13,6 +13,7 @@
 enum { KEY_BITS = 30, SLOT_BITS = 8, COUNT_BITS = 24, SLOTS = 1 << SLOT_BITS, RACES_RETRIED = 3 };
 #define UNIT ((uint64_t)64 << 10)
 #define SLOT_LENGTH ((off_t)1 << COUNT_BITS)
+#define GRANULE (2 * MEBIBYTE)
 #define MILLION 1000000
 #define RACE_PAUSE (500 * MICROSECOND)
 
@@ -81,6 +82,11 @@ static uint64_t held_by_others(const struct ledger *ledger) {
 static uint64_t cap_in(const struct settings *settings, const struct device *device) {
   if (!settings || !(settings->cap_bytes || settings->cap_millionths)) return NO_CAP;
   return settings->cap_bytes ? settings->cap_bytes : device->total * settings->cap_millionths / MILLION;
+}
+
+uint64_t cap_cost(uint64_t size) {
+  if (size == 0 || size > UINT64_MAX - GRANULE) return size;
+  return size > GRANULE ? rounded_up(size, GRANULE) : GRANULE / (GRANULE / rounded_up(size, ALIGNMENT));
 }
 
 uint64_t cap_of(const struct device *device) {

@@ -6,7 +6,11 @@
 #include "memory/holdings.h"
 
 #define NO_CAP UINT64_MAX
+/* Every allocation begins at a multiple of this. */
+#define ALIGNMENT 512
 
+/* What the card gives for an allocation of this size, or its share of a granule if several fit in one. */
+uint64_t cap_cost(uint64_t size);
 uint64_t cap_of(const struct device *device);
 /* NO_CAP if there is none. */
 uint64_t cap_left(const struct device *device);

@@ -94,6 +94,7 @@ void holdings_publish(void) {
     shown->memory_parked = device->parked;
     shown->memory_needed = device->needed;
     shown->memory_free = device->free;
+    report->managed[device->index].bytes = device->managed;
     struct device_parking *parking = &report->parking[device->index];
     parking->largest = device->largest;
     parking->stack = device->stack;

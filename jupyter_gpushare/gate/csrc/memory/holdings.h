@@ -9,6 +9,7 @@ struct device {
   uint64_t total;
   _Atomic uint64_t resident, movable, parked;
   _Atomic uint64_t held;          /* Resident or parked: a block that is on its way counts once. */
+  _Atomic uint64_t managed;       /* Part of the resident. */
   _Atomic uint64_t stack, shrunk; /* Its contexts' stacks: on the GPU, and freed. */
   _Atomic uint64_t largest;       /* Of the movable blocks. */
   size_t as_large;                /* How many of them have that size. */

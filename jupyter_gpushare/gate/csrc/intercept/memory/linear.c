@@ -13,10 +13,10 @@ static bool try_remapped(struct device *device, CUcontext context, size_t size, 
                          CUresult *result) {
   if (!device || !allocations_may_move() || size < SMALLEST_REMAPPED) return false;
   *result = CUDA_ERROR_OUT_OF_MEMORY;
-  if (!allocations_charge(device, size)) return true;
-  struct block draft = {.device = device, .context = context, .asked = size, .charged = size};
+  struct block draft = {.device = device, .context = context, .asked = size, .charged = cap_cost(size)};
+  if (!allocations_charge(device, draft.charged)) return true;
   WITH_ROOM_FOR(*result, remap_allocate(draft, address), .device = device, .size = size, .is_movable = true);
-  if (*result != CUDA_SUCCESS) cap_refund(device, size);
+  if (*result != CUDA_SUCCESS) cap_refund(device, draft.charged);
   holdings_publish();
   return *result == CUDA_SUCCESS || *result == CUDA_ERROR_OUT_OF_MEMORY;
 }
@@ -41,12 +41,14 @@ ENTRY(cuMemAllocPitch_v2, cuMemAllocPitch, 3020, false,
       if (try_remapped(device, context, size, address, &final)) return final;
       PLAIN_ALLOCATION(device, context, size, *address, real(address, pitch, width, height, element)))
 
-/* It is counted in full, wherever the driver keeps it. */
+/* It can spill into host RAM, and its users do not expect a refusal, so the cap leaves it out. */
 ENTRY(cuMemAllocManaged, cuMemAllocManaged, 6000, false, (CUdeviceptr * address, size_t size, unsigned flags),
-      CUcontext context = NULL;
-      struct device *device = allocations_device(&context);
+      struct block draft = {.size = size, .is_managed = true};
+      draft.device = allocations_device(&draft.context);
       holdings_note_hazards(HAZARD_MANAGED);
-      PLAIN_ALLOCATION(device, context, size, *address, real(address, size, flags)))
+      CUresult result;
+      WITH_ROOM(result, draft.device, size, real(address, size, flags));
+      return draft.device ? allocations_settle(result, draft, result ? 0 : *address) : result;)
 
 ENTRY(cuMemFree_v2, cuMemFree, 3020, false, (CUdeviceptr address),
       CUresult result;

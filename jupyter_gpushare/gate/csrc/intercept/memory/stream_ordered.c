@@ -30,14 +30,24 @@ ENTRY(cuMemPoolDestroy, cuMemPoolDestroy, 11020, false, (CUmemoryPool handle),
       pools_forget(handle);
       return real(handle);)
 
-/* Its spare memory is used first, so the pool is not trimmed. */
-#define POOL_ALLOCATION(pool, arguments)                                                    \
-  CUresult result;                                                                          \
-  struct device *device = pools_use(pool);                                                  \
-  if (!device) return real arguments;                                                       \
-  if (!cap_charge(device, size)) return CUDA_ERROR_OUT_OF_MEMORY;                           \
-  WITH_ROOM_FOR(result, real arguments, .device = device, .size = size, .is_pooled = true); \
-  return allocations_settle(result, device, NULL, size, result ? 0 : *address);
+/* A pool grows in large steps, so only afterwards is it known whether the card has given too much. */
+static CUresult keep_if_within_cap(CUresult result, const struct device *device, const CUdeviceptr *address,
+                                   CUstream stream) {
+  if (result != CUDA_SUCCESS || !*address || !cuda.free_in || allocations_fit_pools(device)) return result;
+  (void)cuda.free_in(*address, stream); /* It has just been allocated there. */
+  (void)allocations_fit_pools(device);
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+/* Its spare memory is used first, so the pool is not trimmed beforehand. */
+#define POOL_ALLOCATION(pool, arguments)                                                                         \
+  CUresult result;                                                                                               \
+  struct block draft = {.device = pools_use(pool), .size = size, .charged = rounded_up(size, ALIGNMENT)};        \
+  if (!draft.device) return real arguments;                                                                      \
+  if (!cap_charge(draft.device, draft.charged)) return CUDA_ERROR_OUT_OF_MEMORY;                                 \
+  WITH_ROOM_FOR(result, real arguments, .device = draft.device, .size = size, .is_pooled = true);                \
+  result = keep_if_within_cap(result, draft.device, address, explicit_stream(entry, stream));                    \
+  return allocations_settle(result, draft, result ? 0 : *address);
 
 STREAM_ENTRY(cuMemAllocAsync, _ptsz, cuMemAllocAsync, 11020, (CUdeviceptr * address, size_t size, CUstream stream),
              POOL_ALLOCATION(NULL, (address, size, stream)))
