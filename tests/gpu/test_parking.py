@@ -1,14 +1,19 @@
 """Parked memory leaves the card, and comes back with the same bytes. No test fills the card."""
 
 import re
+import statistics
 import time
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from jupyter_gpushare.broker.status.sampler import PERIOD_SECONDS
 from jupyter_gpushare.model.values.sizes import parse_size
+from tests.gate.memory.mover import Mover
 from tests.gpu.lab import START_UP_SECONDS, attach, require
 from tests.gpu.test_caps import EXPANDABLE, POOLED, kernel_with, mps_client
+from tests.site import Site, eventually
 
 pytestmark = pytest.mark.gpu
 
@@ -339,3 +344,117 @@ def test_deep_parking_leaves_nothing(lab, gated):
         park(lab, kernel, "--deep")
         lab.wait_until(lambda: on_card(lab) == 0, "the context has gone too")
         assert kernel.evaluate(DIGESTS) == digests
+
+
+class RealSite(Site):
+    def simulate(self):
+        return SimpleNamespace(uuids=[])
+
+
+@pytest.fixture
+def mover(real_gpu):
+    """A process whose moves the test orders itself."""
+    with RealSite() as site, closing(Mover(site, has_context=True, host_headroom=0)) as mover:
+        mover.gpus = eventually(mover.pages.gpus)
+        yield mover
+
+
+def free_on_card(mover):
+    """The process is shown less, by what it has away."""
+    return mover.run("result = seen_memory()[0]") + mover.sizes("parked")[0] + mover.sizes("shrunk")[0]
+
+
+def test_a_park_of_a_given_size_frees_that_much(mover):
+    mover.hold(512, 256, 128)
+    [stack] = mover.sizes("stack")
+    # The first park makes its streams.
+    assert mover.park() == "done"
+    assert mover.is_intact()
+    before = free_on_card(mover)
+    assert (mover.park(int(stack) + 200), mover.sizes("parked")) == ("done", [256])
+    assert free_on_card(mover) - before == pytest.approx(stack + 256, abs=32)
+    assert (mover.park(100), mover.sizes("parked")) == ("done", [384])
+    assert mover.is_intact()
+
+
+# It needs four times the default stack, and adds its argument to a number.
+DEEP_STACK = """
+.version 6.3
+.target sm_52
+.address_size 64
+.visible .entry deep(.param .u64 number, .param .u32 index)
+{
+    .local .align 4 .b8 scratch[4096];
+    .reg .pred %more;
+    .reg .u32 %index, %value;
+    .reg .u64 %base, %at;
+    mov.u64 %base, scratch;
+    mov.u32 %index, 0;
+fill:
+    mad.wide.u32 %at, %index, 4, %base;
+    st.local.u32 [%at], %index;
+    add.u32 %index, %index, 1;
+    setp.lt.u32 %more, %index, 1024;
+    @%more bra fill;
+    ld.param.u32 %index, [index];
+    mad.wide.u32 %at, %index, 4, %base;
+    ld.local.u32 %value, [%at];
+    ld.param.u64 %at, [number];
+    cvta.to.global.u64 %at, %at;
+    red.global.add.u32 [%at], %value;
+    ret;
+}
+"""
+CAPTURE_DEEP = f"""
+module = c_void_p(made("cuModuleLoadData", {DEEP_STACK.encode()!r}))
+deep, stream, graph = c_void_p(made("cuModuleGetFunction", module, b"deep")), gpu.stream(True), c_void_p()
+number = allocate(2)
+gpu.write(number, bytes(4))
+launch = lambda: gpu._launch(deep, 1000, 256, stream, c_uint64(number), c_uint32(1001))
+total = lambda: gpu.synchronize() or int.from_bytes(gpu.read(number, 4), "little") // (256_000 * 1001)
+launch()
+gpu.call("cuStreamBeginCapture_v2", stream, 2)
+launch()
+gpu.call("cuStreamEndCapture", stream, byref(graph))
+runnable = c_void_p(made("cuGraphInstantiateWithFlags", graph, c_uint64()))
+replay = lambda: gpu.call("cuGraphLaunch", runnable, stream) or total()
+result = replay()
+"""
+
+
+def test_a_shrunk_context_frees_its_stack_and_keeps_its_graphs(mover):
+    assert mover.run(CAPTURE_DEEP) == 2
+    limit, before = mover.run("result = stack_limit()"), free_on_card(mover)
+    assert (mover.park(1), mover.report.parked) == ("done", {})
+    [shrunk], freed = mover.sizes("shrunk"), free_on_card(mover) - before
+    print(f"A limit of {limit} bytes counts as {shrunk} MiB, and freed {freed} MiB.")
+    assert shrunk > 0
+    assert freed == pytest.approx(shrunk, rel=0.1)
+    assert mover.grant("result = replay(), stack_limit()") == (3, limit)
+    assert mover.park() == "done"
+    assert mover.grant("launch(); result = replay()") == 5
+
+
+@pytest.mark.parametrize("blocks", [8, 128])
+@pytest.mark.parametrize("keeps", [False, True], ids=["fresh-pages", "kept-pages"])
+def test_host_pages_can_be_used_again(mover, keeps, blocks):
+    """With -s it shows the times, which the constants in memory/transfer.c change."""
+    mover.offer(keeps_host_pages=keeps)
+    size = 2048 // blocks
+    mover.run(f"size = {size * MIB}; places = [allocate({size}) for _ in range({blocks})]")
+    parks, wakes = [], []
+    for value in (1, 0, 2, 3, 4, 5, 6):
+        fill = f"for at in places: gpu.call('cuMemsetD8_v2', c_uint64(at), {value}, c_size_t(size))"
+        assert mover.run(f"{fill}\ngpu.synchronize()") is None
+        parks.append(mover.time_move("park"))
+        wakes.append(mover.time_move("wake"))
+        eventually(lambda: mover.report.host_spare == keeps * 2048 * MIB)
+        same = (
+            f"wanted = bytes([{value}]) * size; result = all(gpu.read(at, size) == wanted for at in places)"
+        )
+        assert mover.run(same) is True
+    park, wake = (1000 * statistics.median(times[2:]) for times in (parks, wakes))
+    shrunk = 1000 * statistics.median(
+        mover.time_move("park", 1) and mover.time_move("wake") for _ in range(5)
+    )
+    print(f"2 GiB in {blocks}: park {park:.1f} ms, wake {wake:.1f} ms; only the context: {shrunk:.2f} ms")

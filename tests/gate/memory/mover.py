@@ -1,5 +1,7 @@
 """A puppet whose memory can be parked. The test orders moves and replies to demands. Sizes are in MiB."""
 
+import time
+
 from tests.gate.memory.worker import MIB, ROOT
 from tests.gate.puppet import Puppet
 from tests.site import eventually
@@ -41,6 +43,16 @@ class Mover(Puppet):
 
     def park(self, *sizes, kind="park"):
         return self.outcome_of(self.begin_park(*sizes, kind=kind))
+
+    def time_move(self, kind, *sizes):
+        """In seconds. It spins, so that it replies to a wake's demand at once."""
+        began, order = time.perf_counter(), self.begin_park(*sizes, kind=kind)
+        while (report := self.report).move_done != order:
+            assert time.perf_counter() - began < 60
+            if report.demand not in (0, self._replied):
+                self.reply("go")
+        assert report.move_outcome == "done"
+        return time.perf_counter() - began
 
     def offer(self, room=None, ask_first=(), keeps_host_pages=False):
         self.pages.offer({} if room is None else {self.gpus[0]: room * MIB}, ask_first, keeps_host_pages)

@@ -1,12 +1,13 @@
 """What the gate asks the broker for and when, and the free memory that it shows."""
 
+import os
 import signal
 import sys
 import time
 
 import pytest
 
-from tests.gate.memory.worker import CONTEXT, MIB, ROOT, card
+from tests.gate.memory.worker import CONTEXT, MIB, ROOT, Worker, card
 from tests.site import eventually
 
 OUTSIDER = """
@@ -240,3 +241,19 @@ def test_an_interrupt_ends_the_wait_of_a_thread_that_the_cell_waits_for(interrup
     interruptible.process.send_signal(signal.SIGINT)
     assert interruptible.result() == "KeyboardInterrupt"
     assert interruptible.is_intact()
+
+
+@pytest.mark.parametrize("obstacle", ["no NVML", "no totals", "MIG", "observed"])
+def test_a_real_broker_lets_a_context_be_made_whatever_it_can_read(site, obstacle):
+    if obstacle == "no NVML":
+        worker = Worker(site)
+        assert worker.id
+        site.machine.break_nvml()
+        os.kill(site.status()["broker"]["pid"], signal.SIGKILL)
+        eventually(worker.row)
+    else:
+        site.machine.hide_readings(0, memory_totals=obstacle == "no totals")
+        if obstacle == "MIG":
+            site.machine.enable_mig(0)
+        worker = Worker(site, "--observe" if obstacle == "observed" else "")
+    assert worker.hold(4).is_intact()
