@@ -1,5 +1,6 @@
 """Parks of a given size, shrunk contexts, kept host pages and pauses, ordered through the real pages."""
 
+import subprocess
 import time
 
 import pytest
@@ -7,6 +8,14 @@ import pytest
 from tests.gate.memory.worker import MIB, card
 from tests.site import eventually
 
+SLOW_TO_LOAD = """
+#include <fcntl.h>
+#include <unistd.h>
+__attribute__((constructor)) static void load(void) {
+  close(creat("loading", 0600));
+  while (access("go", F_OK) != 0) usleep(10000);
+}
+"""
 STACK = 32
 LIMIT = 256
 """For each thread, which comes to STACK MiB on a simulated card."""
@@ -214,3 +223,20 @@ def test_a_paused_park_of_an_idle_process_is_called_off_by_its_own_call(make_mov
     assert mover.run(call) is None
     assert (mover.outcome_of(order), mover.report.park_state, mover.report.parked) == ("busy", "here", {})
     assert mover.is_intact()
+
+
+def test_it_moves_while_a_library_is_being_loaded(make_mover):
+    """The loader's lock is held meanwhile, and the library may be waiting for the move."""
+    mover = make_mover().hold(64)
+    library = mover.site.work / "slow.so"
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(compiler, input=SLOW_TO_LOAD, text=True, check=True)
+    mover.submit(f"ctypes.CDLL({str(library)!r})")
+    eventually((mover.site.work / "loading").exists)
+    assert mover.park() == "done"
+    order = mover.pages.move("wake")
+    mover.nudge()
+    mover.reply("go")
+    assert (mover.outcome_of(order), mover.sizes("parked")) == ("done", [0])
+    (mover.site.work / "go").touch()
+    assert (mover.result(), mover.is_intact()) == (None, True)

@@ -21,6 +21,7 @@ struct slot {
 static __thread struct caller {
   struct slot *slot;
   unsigned depth;
+  bool is_own;
 } this_caller;
 
 static struct slot slots[SLOTS], shared_slot;
@@ -52,7 +53,7 @@ static void at_thread_exit(void *unused) {
 
 static struct slot *take_slot(void) {
   pid_t process = getpid(), self = (pid_t)syscall(SYS_gettid);
-  if (self != process) (void)__cxa_thread_atexit_impl(at_thread_exit, NULL, &__dso_handle);
+  if (self != process && !this_caller.is_own) (void)__cxa_thread_atexit_impl(at_thread_exit, NULL, &__dso_handle);
   for (unsigned tries = 0; tries < SLOTS; tries++) {
     struct slot *slot = &slots[next_slot++ % SLOTS];
     pid_t owner = slot->thread;
@@ -98,6 +99,8 @@ bool checkpoint_shut(struct checkpoint_page *shared) {
   shared->state = OPEN;
   return false;
 }
+
+void checkpoint_note_own_thread(void) { this_caller.is_own = true; }
 
 void checkpoint_prepare(void (*after_wait)(void)) { on_wait_ended = after_wait; }
 

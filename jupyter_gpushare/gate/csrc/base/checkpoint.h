@@ -20,6 +20,10 @@ void checkpoint_leave(struct caller *const *caller);
 /* True if no call was under way, or came, for a moment. The page has to stay mapped for good. */
 bool checkpoint_shut(struct checkpoint_page *page);
 
+/* None of the gate's threads ends during a checkpoint, so their ends are not watched. Asking for that takes the
+ * dynamic loader's lock, which a library's constructor may hold while it waits for one of them. */
+void checkpoint_note_own_thread(void);
+
 /* `after_wait` is called by each thread that has waited, before it goes on. */
 void checkpoint_prepare(void (*after_wait)(void));
 void checkpoint_after_fork(void);

@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/checkpoint.h"
+
 #define EXPORTED __attribute__((visibility("default")))
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND (1000 * MICROSECOND)
@@ -58,12 +60,17 @@ static inline void complain(const char *line) {
   if (write(STDERR_FILENO, line, strlen(line)) < 0) return; /* There is nobody else to tell. */
 }
 
+static inline void *run_thread(void *body) {
+  checkpoint_note_own_thread();
+  return ((void *(*)(void *))body)(NULL);
+}
+
 /* The thread blocks every signal, so the program's handlers run where they always did. */
 static inline bool start_thread(void *(*body)(void *), const char *name) {
   sigset_t all, before;
   pthread_t thread;
   if (sigfillset(&all) != 0 || pthread_sigmask(SIG_SETMASK, &all, &before) != 0) return false;
-  bool started = pthread_create(&thread, NULL, body, NULL) == 0;
+  bool started = pthread_create(&thread, NULL, run_thread, (void *)body) == 0;
   (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (started) {
     (void)pthread_setname_np(thread, name);
