@@ -115,6 +115,13 @@ def test_memory_that_cannot_be_parked_asks_first_where_it_is_told_to(make_mover,
     assert mover.run(f"for _ in range(64): {call}") is None
 
 
+def test_managed_memory_needs_no_room_and_so_does_not_ask_first(make_mover):
+    mover = make_mover()
+    mover.offer(ask_first=mover.gpus)
+    assert mover.run("made('cuMemAllocManaged', c_size_t(8 * MIB), 1)") is None
+    assert mover.sizes("managed") == [8]
+
+
 def will_retry(mover, code, replies):
     mover.submit(code)
     found = [mover.reply(reply).demand_will_retry for reply in replies]

@@ -92,6 +92,7 @@ static bool can_wait(struct room_wait *wait) {
 /* Free memory may be what a parked kernel needs in order to come back. */
 static bool would_take_room_for_good(const struct room_wait *wait) {
   if (wait->size < SMALLEST_ASKED_FIRST || wait->size > wait->device->total || !is_fixed(wait)) return false;
+  if (wait->is_managed) return false;
   return room_terms(wait->device)->asks_first && !(wait->is_pooled && pools_spare(wait->device) >= wait->size);
 }
 

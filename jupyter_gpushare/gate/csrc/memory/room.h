@@ -8,6 +8,7 @@ struct room_wait {
   bool is_context;
   bool is_movable; /* It can be parked afterwards. */
   bool is_pooled;  /* It comes from one of the driver's pools. */
+  bool is_managed; /* It can spill into host RAM. */
   bool is_part;    /* Of an allocation that is whole once it has been mapped. */
 
   /* The rest begins as zeros. */

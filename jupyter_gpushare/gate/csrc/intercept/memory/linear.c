@@ -47,7 +47,7 @@ ENTRY(cuMemAllocManaged, cuMemAllocManaged, 6000, false, (CUdeviceptr * address,
       draft.device = allocations_device(&draft.context);
       holdings_note_hazards(HAZARD_MANAGED);
       CUresult result;
-      WITH_ROOM(result, draft.device, size, real(address, size, flags));
+      WITH_ROOM_FOR(result, real(address, size, flags), .device = draft.device, .size = size, .is_managed = true);
       return draft.device ? allocations_settle(result, draft, result ? 0 : *address) : result;)
 
 ENTRY(cuMemFree_v2, cuMemFree, 3020, false, (CUdeviceptr address),
