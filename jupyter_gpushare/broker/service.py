@@ -130,8 +130,7 @@ class Service:
 
     def _sampled(self, sample: Sample) -> None:
         self._sample, self.has_sampled = sample, True
-        if any(kernel.memory.need or kernel.memory.cell_need for kernel in self._scheduler.active.values()):
-            self._dispatcher.mover.read_growth()
+        self._dispatcher.mover.read_growth()
         sampled = self._attributed()
         self.recorder.outsiders = Counter(
             g.uuid for g in sampled.gpus for p in g.outsiders if not p.is_mps_server

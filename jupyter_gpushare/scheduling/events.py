@@ -74,6 +74,10 @@ class Demand:
     needed: Mapping[str, int]
     free: Mapping[str, int] = field(default_factory=dict)
     """Where the process could read it."""
+    is_fixed: bool = False
+    """What it asks for could not be parked afterwards."""
+    will_retry: bool = False
+    """If it is refused, it frees its cache and asks again."""
 
 
 @dataclass(frozen=True)
@@ -84,12 +88,21 @@ class Holdings:
     movable: Mapping[str, int] = field(default_factory=dict)
     parked: Mapping[str, int] = field(default_factory=dict)
     is_parked: bool = False
+    """Wholly or in part. It cannot use a GPU until it has woken."""
     hazard: str | None = None
     """Why it must not be parked unasked."""
     is_unattended: bool = False
     """It has processes whose work no cell encloses."""
     may_be_checkpointed: bool = False
     demand: Demand | None = None
+    largest: Mapping[str, int] = field(default_factory=dict)
+    """Of its movable allocations."""
+    stack: Mapping[str, int] = field(default_factory=dict)
+    """What shrinking its contexts would free."""
+    shrunk: Mapping[str, int] = field(default_factory=dict)
+    """What that has freed."""
+    host_spare: int = 0
+    """Host RAM that it keeps for its next park."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +121,13 @@ class ParkAsked:
 class ParkEnded:
     kernel: str
     outcome: MoveOutcome
+
+
+@dataclass(frozen=True)
+class WakeHinted:
+    """Its user has turned to it, and may soon run a cell."""
+
+    kernel: str
 
 
 @dataclass(frozen=True)
@@ -153,6 +173,7 @@ Event = (
     | MemoryChanged
     | ParkAsked
     | ParkEnded
+    | WakeHinted
     | WaitCancelled
     | GpusSampled
     | Recovering
@@ -205,6 +226,26 @@ class Park:
 
 
 @dataclass(frozen=True)
+class PausePark:
+    kernel: str
+    is_paused: bool
+
+
+@dataclass(frozen=True)
+class Wake:
+    """For a hint."""
+
+    kernel: str
+
+
+@dataclass(frozen=True)
+class CallOffWake:
+    """Unless someone has asked for it since."""
+
+    kernel: str
+
+
+@dataclass(frozen=True)
 class Answer:
     kernel: str
     demand: Demand
@@ -216,4 +257,6 @@ class Resample:
     """Read the GPUs now."""
 
 
-Instruction = Orders | Placed | NotPlaced | Admit | Refuse | Park | Answer | Resample
+Instruction = (
+    Orders | Placed | NotPlaced | Admit | Refuse | Park | PausePark | Wake | CallOffWake | Answer | Resample
+)

@@ -158,10 +158,6 @@ class Kernel:
         holdings = self.memory.holdings
         return holdings.hazard if self.info.gated or holdings.resident else "it has no gate"
 
-    @property
-    def may_be_parked(self) -> bool:
-        return self.memory.leaving_since is None and self.why_it_stays is None
-
 
 def some(names: list[str]) -> str:
     more = len(names) - NAMES_SHOWN

@@ -112,14 +112,13 @@ class Kernels:
 
 
 def _has_nothing_going_on(kernel: Kernel, now: float) -> bool:
-    if (
-        kernel.compute.claim
-        or kernel.cell
-        or kernel.memory.need
-        or kernel.compute.is_long
-        or kernel.memory.leaving_since is not None
-    ):
+    compute, memory = kernel.compute, kernel.memory
+    if compute.claim or compute.is_long or kernel.cell:
+        return False
+    if memory.need or memory.leaving or memory.hint_wake_since is not None:
         return False
     if kernel.executing:
-        return kernel.info.gated and now - kernel.memory.used_gpu_at >= REST_AFTER_SECONDS
-    return now - kernel.compute.claimed_at >= REST_AFTER_SECONDS
+        return (
+            kernel.info.gated and now - max(memory.used_gpu_at, memory.cell_changed_at) >= REST_AFTER_SECONDS
+        )
+    return now - compute.claimed_at >= REST_AFTER_SECONDS

@@ -24,8 +24,8 @@ from jupyter_gpushare.scheduling.events import (
 from jupyter_gpushare.scheduling.kernel import Kernel, Tally
 from jupyter_gpushare.scheduling.kernels import Kernels
 from jupyter_gpushare.scheduling.memory import invariants as memory_invariants
-from jupyter_gpushare.scheduling.memory.idleness import Offers
 from jupyter_gpushare.scheduling.memory.manager import MemoryManager
+from jupyter_gpushare.scheduling.memory.offers import Offers
 from jupyter_gpushare.scheduling.memory.state import MemoryState
 from jupyter_gpushare.scheduling.queue import invariants as queue_invariants
 from jupyter_gpushare.scheduling.queue import requests
@@ -53,9 +53,10 @@ class Scheduler:
         self._advance(now)
         answers = [*self._take(event), *self._memory.take(event, now)]
         admissions = self._queue.decide(now, claims_are_fresh=isinstance(event, Tick))
+        orders = self._compute.decide(now)
         moves = self._memory.decide(now, is_sample=isinstance(event, GpusSampled))
         # Orders go first, so that a cell starts with its gate already as it should be.
-        instructions = [*self._compute.decide(now), *admissions, *answers, *moves]
+        instructions = [*orders, *admissions, *answers, *moves]
         if instructions:
             self.log.append((now, event, instructions))
         return instructions
@@ -96,7 +97,7 @@ class Scheduler:
         return min(delays, default=None)
 
     def offers(self) -> Offers:
-        return self._memory.offers(self._now)
+        return self._memory.offers()
 
     def host_shortage(self, kernel_id: str, deep: bool) -> str | None:
         """Why the budget does not let that kernel be parked."""
@@ -107,7 +108,7 @@ class Scheduler:
         kernels, now = self.active.values(), self._now
         waits = [
             (kernel, need.place, need.why, now - need.since)
-            for kernel, need in self._memory.room.line(kernels)
+            for kernel, need in self._memory.room.line(now)
             if need.demand and need.why and not (kernel.cell and kernel.cell.is_queued)
         ]
         line = present_line(kernels)
@@ -134,9 +135,9 @@ class Scheduler:
         elapsed, self._now = max(now - self._now, 0), now
         self._compute.advance(elapsed, now)
         self._queue.advance(now)
-        self._memory.advance(now)
+        self._memory.advance(elapsed, now)
         for kernel in self.active.values():
-            if kernel.memory.need or (kernel.cell and kernel.cell.is_queued):
+            if kernel.memory.is_waiting or (kernel.cell and kernel.cell.is_queued):
                 kernel.waited += elapsed
                 kernel.tally.waited += elapsed
             if kernel.compute.claim or kernel.executing:
@@ -173,7 +174,7 @@ class Scheduler:
     def _take_declaration(self, event: KernelDeclared) -> None:
         now, is_recovering = self._now, self._now < self._cards.opens_at
         if event.info.id not in self.kernels:
-            self._everyone.add(Kernel(event.info, event.user, MemoryState(now, now), active_at=now))
+            self._everyone.add(Kernel(event.info, event.user, MemoryState(now), active_at=now))
         kernel = self._everyone.activate(event.info.id, now)
         if kernel.executing != event.executing:
             self._memory.cell_changed(kernel, now)

@@ -272,7 +272,9 @@ def test_the_drivers_own_pool_stays_and_is_reported(lab):
     kernel.run(f"from jupyter_gpushare.simulator.program import Gpu\nGpu().allocate({8 * MIB})")
     said = kernel.run("%gpushare park").stream
     print(said)
-    stays = re.fullmatch(r"Parked .*\. Its context and (.*) that cannot be moved stay on the GPU\.\n", said)
+    stays = re.fullmatch(
+        r"Parked .*\. (?:(.*) cannot be moved, and|The memory .*) stays on the GPU.*\n", said
+    )
     assert stays, said
     assert parse_size(stays[1]).amount >= SIZE
     assert 8 * MIB <= row(lab)["memory_parked"] < SIZE

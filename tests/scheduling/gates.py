@@ -1,10 +1,14 @@
 """A world with memory. Sizes are GiB, on cards of 16."""
 
 import itertools
+import math
 from dataclasses import replace
 
 from jupyter_gpushare.scheduling import events
 from tests.scheduling.world import GIB, World, card
+
+IN_PIECES = {"largest": {"A": GIB}}
+"""Holdings that can be parked a GiB at a time. Otherwise a kernel has one allocation."""
 
 
 class Card(World):
@@ -13,7 +17,8 @@ class Card(World):
     def __init__(self, gpus="A", **policy):
         super().__init__(**policy)
         self.resident, self.parked, self.wanted, self.extras = {}, {}, {}, {}
-        self.parks, self.verdicts, self.stubborn = [], {}, {}
+        self.parks, self.replies, self.stubborn = [], {}, {}
+        self.retrying, self.pauses = set(), []
         self.gpus, self.homes = gpus, {}
         """Each kernel's memory is on the first GPU that it had."""
         self._numbers = itertools.count(1)
@@ -44,19 +49,26 @@ class Card(World):
         if name in self.wanted:
             episode, kind, size = self.wanted[name]
             demand = events.Demand(
-                0, episode, next(self._numbers), kind, sizes(size), {gpu: int(self.free(gpu) * GIB)}
+                0,
+                episode,
+                next(self._numbers),
+                kind,
+                sizes(size),
+                {gpu: int(self.free(gpu) * GIB)},
+                will_retry=name in self.retrying,
             )
         held, parked = sizes(self.resident[name]), sizes(self.parked[name])
         holdings = events.Holdings(held, held, parked, bool(parked), demand=demand)
         self.tell(events.MemoryChanged(name, replace(holdings, **self.extras[name])))
 
-    def want(self, name, size=None):
+    def want(self, name, size=None, will_retry=False):
         """An allocation; or with no size, a wake."""
-        self.verdicts.pop(name, None)
+        self.replies.pop(name, None)
+        (self.retrying.add if will_retry else self.retrying.discard)(name)
         self.wanted[name] = next(self._numbers), "allocation" if size else "wake", size or self.parked[name]
         self.report(name)
         self.settle()
-        return self.verdicts.get(name)
+        return self.replies.get(name)
 
     def settle(self):
         self.others.append(events.Resample())
@@ -69,6 +81,14 @@ class Card(World):
                     self.tell(events.GpusSampled(self.now, cards, held))
                 case events.Park(name) as park if name in self.resident:
                     self._park(name, park)
+                case events.Wake(name):
+                    self.wanted[name] = next(self._numbers), "wake", self.parked[name]
+                    self.report(name)
+                case events.CallOffWake(name):
+                    del self.wanted[name]
+                    self.report(name)
+                case events.PausePark(name, is_paused):
+                    self.pauses.append((name, is_paused))
                 case events.Answer(name, demand, reply) if demand.episode in self.wanted.get(name, ())[:1]:
                     self._answer(name, reply)
 
@@ -78,6 +98,15 @@ class Card(World):
             self.tell(events.Tick())
             self.settle()
 
+    def use(self, name):
+        """A moment of GPU work."""
+        self.claim(name)
+        self.tell(events.ClaimChanged(name, frozenset(), used=frozenset("A")))
+
+    def hint(self, name):
+        self.tell(events.WakeHinted(name))
+        self.settle()
+
     def work(self, name):
         self.execute(name)
         self.claim(name)
@@ -86,7 +115,11 @@ class Card(World):
         outcome = self.stubborn.get(name, "done")
         if outcome == "done":
             self.parks.append(f"{name} deeply" if park.deep else name)
-            self.parked[name], self.resident[name] = self.parked[name] + self.resident[name], 0
+            moved = self.resident[name]
+            if park.sizes and "largest" in self.extras[name]:
+                moved = min(moved, math.ceil(park.sizes[self.homes[name]] / GIB))
+            self.parked[name] += moved
+            self.resident[name] -= moved
             if self.parked[name] and (self.scheduler.kernels[name].compute.claim or name in self.wanted):
                 self.release(name)
                 self.wanted[name] = next(self._numbers), "wake", self.parked[name]
@@ -97,7 +130,7 @@ class Card(World):
     def _answer(self, name, reply):
         if reply != "again":
             _, kind, size = self.wanted.pop(name)
-            self.verdicts[name] = reply
+            self.replies[name] = reply
             if reply == "go":
                 assert size <= self.free(self.homes[name]), "told to go with no room"
                 self.resident[name] += size

@@ -111,7 +111,7 @@ class History(Card):
             case "free":
                 self.resident[name] = 0
                 self.report(name)
-            case "park" if kernel.may_be_parked:
+            case "park" if not kernel.memory.leaving and not kernel.why_it_stays:
                 self.stubborn[name] = pick(["done", "done", "busy", "failed"])
                 self.tell(events.ParkAsked(name))
             case "terms":
@@ -168,8 +168,9 @@ def every_wait_ends(world):
                 world.resident[name] = 0
                 world.report(name)
         world.end_cells("running", "refused")
-        observers = [name for name in world.waiting() if world.scheduler.kernels[name].info.observed]
-        if not world.wanted.keys() - observers and not world.waiting().keys() - observers:
+        # Nobody is parked for an observer, or for fixed memory beside which they could not come back.
+        excused = [name for name in world.waiting() if world.scheduler.kernels[name].why_it_stays]
+        if not world.wanted.keys() - excused and not world.waiting().keys() - excused:
             return
         world.now += 2
         world.settle(), world.run(0.01), world.settle()

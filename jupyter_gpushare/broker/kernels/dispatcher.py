@@ -18,6 +18,7 @@ from jupyter_gpushare.scheduling.events import (
     Admit,
     Answer,
     AttachAsked,
+    CallOffWake,
     Event,
     Instruction,
     KernelDeclared,
@@ -25,10 +26,13 @@ from jupyter_gpushare.scheduling.events import (
     NotPlaced,
     Orders,
     Park,
+    PausePark,
     Placed,
     Refuse,
     Resample,
     Tick,
+    Wake,
+    WakeHinted,
 )
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
@@ -64,6 +68,12 @@ class Dispatcher:
                     self._tell(member, CellNews(serial, "refused", reason))
                 case Park():
                     self.mover.park(member, instruction)
+                case PausePark(_, is_paused):
+                    self.mover.pause_park(member, is_paused)
+                case Wake():
+                    self.mover.wake(member, is_hinted=True)
+                case CallOffWake():
+                    self.mover.call_off_wake(member, only_if_hinted=True)
                 case Answer():
                     self.mover.answer(member, instruction)
         self._report_waits(repeat=False)
@@ -82,12 +92,11 @@ class Dispatcher:
         self.handle(member.declared)
         self._recorder.settle(member)
         if declared.executing:
-            self.mover.offer_to(member)
+            self.mover.offers.write(member)
 
     def hint(self, member: Member) -> None:
         self.mover.read(member)
-        if self.scheduler.kernels[member.id].memory.holdings.parked:
-            self.mover.wake(member)
+        self.handle(WakeHinted(member.id))
 
     def drop(self, member: Member) -> None:
         member.last_totals = member.totals()
@@ -104,7 +113,7 @@ class Dispatcher:
 
     def caches_dropped(self, connection: Connection) -> None:
         for member in [member for member in self.members.values() if member.session is connection]:
-            self.read(member)
+            self.mover.caches_dropped(member)
 
     def _read_claim(self, member: Member) -> None:
         claim, known = member.read_claim(), self.scheduler.kernels[member.id]
@@ -132,7 +141,7 @@ class Dispatcher:
             member.checkpointer.beat()
         self._tick()
         self._recorder.beat(changed)
-        self.mover.offer()
+        self.mover.offers.beat()
         self._report_waits(repeat=True)
 
     def _tick(self) -> None:

@@ -34,6 +34,8 @@ class Holder(Protocol):
 
     def park(self, order: Park) -> None: ...
 
+    def pause_park(self, is_paused: bool) -> None: ...
+
     def wake(self) -> None: ...
 
     def call_off_wake(self) -> None: ...
@@ -74,8 +76,13 @@ class GatedProcess:
         return self.pages.memory()
 
     def park(self, order: Park) -> None:
+        self.pages.pause_park(False)
         self._order = self.pages.move(order.kind, order.sizes)
         self._must_begin_by = time.monotonic() + BEGINNING_SECONDS
+        self.connection.nudge()
+
+    def pause_park(self, is_paused: bool) -> None:
+        self.pages.pause_park(is_paused)
         self.connection.nudge()
 
     def wake(self) -> None:
@@ -130,6 +137,9 @@ class Checkpointer:
         self._must_end_by = time.monotonic() + CHECKPOINT_SECONDS
         if (session := self._session()) and not self.connection:
             session.send(Checkpoint(order.kind == "park as asked", self._host_headroom))
+
+    def pause_park(self, is_paused: bool) -> None:
+        """The driver cannot pause a checkpoint."""
 
     def wake(self) -> None:
         self._must_end_by = None

@@ -2,21 +2,21 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from jupyter_gpushare.broker.kernels.holders import Holder
 from jupyter_gpushare.broker.kernels.holdings import read_holdings, sources_of
 from jupyter_gpushare.broker.kernels.members import Member
+from jupyter_gpushare.broker.kernels.offers import OfferWriter
 from jupyter_gpushare.broker.transport.connection import Connection
-from jupyter_gpushare.model.containers.round_robin import RoundRobin
 from jupyter_gpushare.model.protocol.memory import WHY_NOT_MOVED, MoveOutcome
-from jupyter_gpushare.model.protocol.messages import Done, Refusal
+from jupyter_gpushare.model.protocol.messages import Done, DropCaches, Refusal
 from jupyter_gpushare.model.values.sizes import format_size
-from jupyter_gpushare.scheduling.events import Answer, Event, MemoryChanged, Park, ParkEnded
-from jupyter_gpushare.scheduling.memory.idleness import Offers
+from jupyter_gpushare.scheduling.events import Answer, Event, Holdings, MemoryChanged, Park, ParkEnded
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
-OFFERS_A_BEAT = 32
+# A kernel's Python may be kept busy by another thread.
+CACHE_SECONDS = 0.1
 
 
 @dataclass
@@ -26,6 +26,10 @@ class _Move:
     outcomes: set[MoveOutcome] = field(default_factory=set)
     callers: list[Connection] = field(default_factory=list)
     """They are answered when it ends."""
+    is_hinted: bool = False
+    is_paused: bool = False
+    after_caches: tuple[Park, Mapping[str, int]] | None = None
+    """The order, and what was resident, while the kernel drops its caches."""
 
 
 class Mover:
@@ -37,8 +41,7 @@ class Mover:
     ) -> None:
         self._scheduler, self._members, self._handle = scheduler, members, handle
         self._moves: dict[Member, _Move] = {}
-        self._offers = Offers()
-        self._offer_order = RoundRobin(members, OFFERS_A_BEAT)
+        self.offers = OfferWriter(scheduler, members)
         self._sources: dict[Member, object] = {}
 
     def read(self, member: Member) -> None:
@@ -66,16 +69,6 @@ class Mover:
             ):
                 self._tell_holdings(other)
 
-    def offer(self) -> None:
-        """To the active kernels, and to some of the rest in turn."""
-        self._offers = self._scheduler.offers()
-        for name in self._members.keys() & [*self._scheduler.active, *self._offer_order.next_few()]:
-            self.offer_to(self._members[name])
-
-    def offer_to(self, member: Member) -> None:
-        for gate in member.gates.values():
-            gate.pages.offer_reclaimable(self._offers.to(self._scheduler.kernels[member.id]))
-
     def forget(self, member: Member) -> None:
         self._sources.pop(member, None)
         for caller in self._moves.pop(member, _Move(False, [])).callers:
@@ -85,16 +78,35 @@ class Mover:
         if earlier := self._moves.get(member):
             for caller in earlier.callers:
                 caller.send(Refusal("It was parked again meanwhile."))
-        holders = member.holders(deep=park.deep or member.is_checkpointed)
-        for holder in holders:
-            holder.park(park)
-        self._begin(member, _Move(False, holders))
+        move, kernel = _Move(False, []), self._scheduler.kernels[member.id]
+        self._begin(member, move)
+        self.offers.refresh()
+        holdings = kernel.memory.holdings
+        is_resting = not (kernel.executing or kernel.compute.claim or holdings.is_parked)
+        if member.session and kernel.info.drops_caches and is_resting:
+            move.after_caches = park, holdings.resident
+            member.session.send(DropCaches())
+            asyncio.get_running_loop().call_later(CACHE_SECONDS, self._go_on_parking, member, move)
+        else:
+            _order_park(member, park, move)
 
-    def wake(self, member: Member) -> None:
-        if member not in self._moves:
-            for holder in member.holders():
-                holder.wake()
-            self._begin(member, _Move(True, member.holders()))
+    def caches_dropped(self, member: Member) -> None:
+        if move := self._moves.get(member):
+            self._go_on_parking(member, move)
+
+    def pause_park(self, member: Member, is_paused: bool) -> None:
+        if (move := self._moves.get(member)) and not move.is_wake:
+            move.is_paused = is_paused
+            for holder in move.pending:
+                holder.pause_park(is_paused)
+
+    def wake(self, member: Member, is_hinted: bool = False) -> None:
+        if move := self._moves.get(member):
+            move.is_hinted &= is_hinted
+            return
+        for holder in member.holders():
+            holder.wake()
+        self._begin(member, _Move(True, member.holders(), is_hinted=is_hinted))
 
     def is_parking(self, member: Member) -> bool:
         return member in self._moves and not self._moves[member].is_wake
@@ -107,9 +119,9 @@ class Mover:
             if move.is_wake and move.callers == [caller]:
                 self.call_off_wake(member)
 
-    def call_off_wake(self, member: Member) -> bool:
+    def call_off_wake(self, member: Member, only_if_hinted: bool = False) -> bool:
         move = self._moves.get(member)
-        if move is None or not move.is_wake:
+        if move is None or not move.is_wake or (only_if_hinted and not move.is_hinted):
             return False
         del self._moves[member]
         for holder in move.pending:
@@ -119,6 +131,8 @@ class Mover:
         return True
 
     def answer(self, member: Member, answer: Answer) -> None:
+        if (answer.demand.kind, answer.reply) == ("context", "go"):
+            self.offers.refresh()
         for holder in member.holders():
             if holder.number == answer.demand.holder:
                 holder.answer(answer.demand.serial, answer.reply)
@@ -126,6 +140,19 @@ class Mover:
     def _begin(self, member: Member, move: _Move) -> None:
         self._moves[member], member.checkpointer.declined = move, None
         asyncio.get_running_loop().call_soon(self.read, member)
+
+    def _go_on_parking(self, member: Member, move: _Move) -> None:
+        if self._moves.get(member) is not move or move.after_caches is None:
+            return
+        (park, before), move.after_caches = move.after_caches, None
+        resident = read_holdings(member).resident
+        freed = {gpu: max(size - resident.get(gpu, 0), 0) for gpu, size in before.items()}
+        if any(freed.values()):
+            move.outcomes.add("done")
+        if park.sizes is not None:
+            park = replace(park, sizes={gpu: size - freed.get(gpu, 0) for gpu, size in park.sizes.items()})
+        _order_park(member, park, move)
+        self.read(member)
 
     def _tell_holdings(self, member: Member) -> None:
         self._sources[member] = sources_of(member)
@@ -138,7 +165,7 @@ class Mover:
         outcomes = {holder: holder.outcome() for holder in move.pending if holder in living}
         move.outcomes.update(filter(None, outcomes.values()))
         move.pending = [holder for holder, outcome in outcomes.items() if outcome is None]
-        return not move.pending
+        return not move.pending and move.after_caches is None
 
     def _end(self, member: Member, move: _Move) -> None:
         del self._moves[member]
@@ -147,7 +174,7 @@ class Mover:
         holdings = self._scheduler.kernels[member.id].memory.holdings
         if not move.is_wake:
             self._handle(ParkEnded(member.id, outcome))
-        self.offer()
+        self.offers.refresh(member.id)
         why = member.checkpointer.declined or WHY_NOT_MOVED.get(outcome)
         if failures:
             reply: Done | Refusal = Refusal(f"It was not {'woken' if move.is_wake else 'parked'}: {why}.")
@@ -156,14 +183,31 @@ class Mover:
         elif outcome == "nothing":
             reply = Done(f"Nothing was parked: {why}.")
         else:
-            parked, left = (sum(sizes.values()) for sizes in (holdings.parked, holdings.resident))
-            stays = (
-                f"Its context and {format_size(left)} that cannot be moved stay"
-                if left
-                else "Its context stays"
-            )
-            reply = Done(
-                f"Parked {format_size(parked)}." + ("" if member.is_checkpointed else f" {stays} on the GPU.")
-            )
+            reply = Done(_what_was_parked(holdings, member.is_checkpointed))
         for caller in move.callers:
             caller.send(reply)
+
+
+def _order_park(member: Member, park: Park, move: _Move) -> None:
+    """Each process is asked for what those before it cannot give."""
+    left = dict(park.sizes or {})
+    for holder in member.holders(deep=park.deep or member.is_checkpointed):
+        report = holder.memory()
+        share = {g: min(size, report.movable.get(g, 0) + report.stack.get(g, 0)) for g, size in left.items()}
+        share = {gpu: size for gpu, size in share.items() if size > 0}
+        if park.sizes is None or share:
+            holder.park(replace(park, sizes=share or None))
+            move.pending.append(holder)
+            left = {gpu: size - share.get(gpu, 0) for gpu, size in left.items()}
+            if move.is_paused:
+                holder.pause_park(True)
+
+
+def _what_was_parked(holdings: Holdings, is_deep: bool) -> str:
+    parked, left = (sum(sizes.values()) for sizes in (holdings.parked, holdings.resident))
+    told = f"Parked {format_size(parked)}."
+    if is_deep:
+        return told
+    if left < 1 << 20:
+        return f"{told} The memory that CUDA itself needs stays on the GPU."
+    return f"{told} {format_size(left)} cannot be moved, and stays on the GPU with what CUDA itself needs."

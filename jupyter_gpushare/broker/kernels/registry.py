@@ -83,7 +83,7 @@ class Registry:
             self._by_connection[connection] = member
             if orders := self._scheduler.kernels[member.id].compute.orders:
                 pages.give(orders.hold, orders.in_flight, orders.is_barred)
-            self._dispatcher.mover.offer_to(member)
+            self._dispatcher.mover.offers.write(member)
             self.changes += 1
             connection.send_pages(pages.files)
         finally:

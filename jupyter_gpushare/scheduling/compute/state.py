@@ -76,7 +76,7 @@ class ComputeState(Generic[Neighbour]):
         return self.share * self._kept(now)
 
     def rest(self, now: float) -> None:
-        self.resting_since = now
+        self.resting_since, self.is_shut_out = now, False
         self.granted, self.partner, self.role, self.held_by = False, None, None, None
 
     def resume(self, now: float) -> None:

@@ -4,64 +4,77 @@ from collections.abc import Mapping
 
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.cards import Cards
-from jupyter_gpushare.scheduling.config import Config
+from jupyter_gpushare.scheduling.config import NEVER, PAUSED_SECONDS, Config
 from jupyter_gpushare.scheduling.events import (
+    ClaimChanged,
     Event,
     GpusSampled,
     Instruction,
     MemoryChanged,
-    Park,
     ParkAsked,
     ParkEnded,
     WaitCancelled,
+    WakeHinted,
 )
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.kernels import Kernels
-from jupyter_gpushare.scheduling.memory import idleness, reports
+from jupyter_gpushare.scheduling.memory import hints, parks, reports, reserve
+from jupyter_gpushare.scheduling.memory.offers import Offers
 from jupyter_gpushare.scheduling.memory.readings import Readings
-from jupyter_gpushare.scheduling.memory.room import Room, cancel
+from jupyter_gpushare.scheduling.memory.room import Room, answer
 from jupyter_gpushare.scheduling.memory.state import Need, Promise
-from jupyter_gpushare.scheduling.memory.victims import host_room
+
+RESAMPLE_SECONDS = 0.05
 
 
 class MemoryManager:
     def __init__(self, config: Config, cards: Cards, everyone: Kernels) -> None:
         self._config, self._cards, self._everyone = config, cards, everyone
-        self.readings = Readings(cards)
+        self.readings = Readings(cards, everyone)
         self.room = Room(config, cards, self.readings, everyone)
         self._sampled: object = None
+        self._reserve_parked_at = NEVER
 
-    def advance(self, now: float) -> None:
+    def advance(self, elapsed: float, now: float) -> None:
         for kernel in self._everyone.active.values():
-            if kernel.compute.claim:
-                kernel.memory.note_gpu_use(now)
+            memory, need = kernel.memory, kernel.memory.need
+            if kernel.compute.claim or (need and not need.is_hinted):
+                memory.used_gpu_at = now
+            if kernel.compute.is_shut_out or (need and (need.reply is None or need.is_reading_again(now))):
+                memory.turn_began += elapsed
 
     def take(self, event: Event, now: float) -> list[Instruction]:
+        activate = self._everyone.activate
         match event:
+            case ClaimChanged() if event.gpus:
+                activate(event.kernel, now).memory.note_gpu_use(now)
             case MemoryChanged():
-                kernel, holdings = self._everyone.activate(event.kernel, now), event.holdings
+                kernel, holdings = activate(event.kernel, now), event.holdings
                 if self._config.serves_several_users:
                     holdings = reports.credible(kernel, holdings, self._cards)
-                reports.take(kernel, holdings, self.readings, now < self._cards.opens_at, now)
+                reports.take(kernel, holdings, self.readings, self._config, now)
             case ParkAsked():
-                park = Park(event.kernel, "park as asked", event.deep)
-                return [self.room.order(self._everyone.activate(event.kernel, now), park, now)]
+                return [
+                    parks.begin(parks.whole(activate(event.kernel, now), "park as asked", event.deep), now)
+                ]
             case ParkEnded():
-                self.room.park_ended(self._everyone.activate(event.kernel, now), event.outcome, now)
-            case WaitCancelled():
-                return cancel(self._everyone.activate(event.kernel, now), now)
-            case GpusSampled() if event.memory is not self._sampled:
-                self._sampled = event.memory
-                for name, kernel in self._everyone.by_id.items():
-                    if (sizes := event.memory.get(name, {})) != kernel.memory.sampled:
-                        _take_sample(self._everyone.activate(name, now), sizes)
+                parks.end(kernel := activate(event.kernel, now), event.outcome, self._config, now)
+                self.readings.note_change(kernel.reach, now)
+                return hints.wake(kernel, self._cards.draining, now)
+            case WakeHinted():
+                (kernel := activate(event.kernel, now)).memory.hinted_at = now
+                return hints.wake(kernel, self._cards.draining, now)
+            case WaitCancelled() if need := (kernel := activate(event.kernel, now)).memory.need:
+                return answer(kernel, need, "cancelled", now)
+            case GpusSampled():
+                self._take_sample(event.memory, now)
         return []
 
     def cell_changed(self, kernel: Kernel, now: float) -> None:
-        kernel.memory.note_gpu_use(now)
+        kernel.memory.cell_changed_at = now
 
     def forget(self, kernel: Kernel, now: float) -> None:
-        self.readings.note_change(kernel.memory.sampled, now)
+        self.readings.note_change(kernel.reach, now)
 
     def follow_cell(self, kernel: Kernel, now: float) -> None:
         """After any change to its queued cell."""
@@ -74,32 +87,70 @@ class MemoryManager:
         if cell is None or cell.phase != "running":
             memory.promise = None
         elif memory.promise is None or memory.promise.serial != cell.request.serial:
-            memory.promise = Promise(cell.request.serial, memory.sampled, memory.holdings.parked)
-            memory.note_gpu_use(now)
+            away = {gpu: memory.away(gpu) for gpu in kernel.info.gpus}
+            memory.promise = Promise(cell.request.serial, memory.sampled, away)
+            if cell.size:
+                memory.used_gpu_at = now
+                memory.begin_turn(now)
 
     def decide(self, now: float, is_sample: bool) -> list[Instruction]:
-        active = self._everyone.active.values()
+        active, instructions = self._everyone.active.values(), []
         for kernel in active:
             self.follow_cell(kernel, now)
-        instructions = self.room.decide(active, now)
-        everyone, draining = self._everyone.by_id.values(), self._cards.draining
-        for kernel in idleness.due_for_parking(everyone, draining, self._config, now) if is_sample else ():
-            instructions.append(self.room.order(kernel, Park(kernel.id, "park if idle"), now))
-        return instructions
+            instructions += hints.follow(kernel, now)
+        instructions += self.room.decide(now)
+        instructions += self._park_unasked(now) if is_sample else self._watch_reserve(now)
+        return [*instructions, *reserve.pauses(active, now)]
 
-    def offers(self, now: float) -> idleness.Offers:
-        return idleness.offers(self._everyone.by_id.values(), self._config, now)
+    def offers(self) -> Offers:
+        return Offers(self._everyone.by_id.values(), self.readings.capacities(), self._config)
 
     def host_shortage(self, kernel: Kernel, deep: bool) -> str | None:
-        room = max(host_room(self._everyone.by_id.values(), self._config), 0)
-        size = sum((kernel.memory.sampled if deep else kernel.memory.holdings.movable).values())
+        room = max(parks.host_room(self._everyone.by_id.values(), self._config), 0)
+        size = parks.whole(kernel, "park as asked", deep).host_bytes
         if size <= room:
             return None
         return f"it needs {format_size(size)} of host RAM, and host_memory_budget leaves {format_size(room)}"
 
+    def _take_sample(self, memory: Mapping[str, Mapping[str, int]], now: float) -> None:
+        for name, kernel in self._everyone.by_id.items() if memory is not self._sampled else ():
+            if (sizes := memory.get(name, {})) != kernel.memory.sampled:
+                self._everyone.activate(name, now).memory.sampled = sizes
+                if promise := kernel.memory.promise:
+                    for gpu, size in sizes.items():
+                        promise.taken[gpu] = max(
+                            promise.taken.get(gpu, 0), size - promise.at_start.get(gpu, 0)
+                        )
+        self._sampled = memory
+        self.readings.take_sample(now)
 
-def _take_sample(kernel: Kernel, sizes: Mapping[str, int]) -> None:
-    kernel.memory.sampled = sizes
-    if promise := kernel.memory.promise:
-        for gpu, size in sizes.items():
-            promise.taken[gpu] = max(promise.taken.get(gpu, 0), size - promise.at_start.get(gpu, 0))
+    def _park_unasked(self, now: float) -> list[Instruction]:
+        kernels, cards, orders = self._everyone.by_id.values(), self._cards, list[Instruction]()
+
+        def begin(plans: list[parks.Plan]) -> None:
+            for plan in plans:
+                self._everyone.activate(plan.kernel.id, now)
+                orders.append(parks.begin(plan, now, is_awaited=False))
+
+        begin(reserve.for_idle_time(kernels, cards, self._config, now))
+        for gpu, card in cards.gpus.items():
+            is_fresh = cards.sampled_at >= self.readings.changed_at([gpu]) and now >= cards.opens_at
+            if is_fresh and card.memory_free is not None and card.memory_total:
+                plans = reserve.for_reserve(
+                    gpu, card.memory_free, card.memory_total, kernels, self._config, now
+                )
+                self._reserve_parked_at = now if plans else self._reserve_parked_at
+                begin(plans)
+        return orders
+
+    def _watch_reserve(self, now: float) -> list[Instruction]:
+        """A reserve is filled again after each move, and not only at the next usual sample."""
+        changed_at = self.readings.changed_at(self._cards.gpus)
+        is_kept = now - self._reserve_parked_at < PAUSED_SECONDS
+        if (
+            is_kept
+            and changed_at > self._cards.sampled_at
+            and now - self._cards.sampled_at >= RESAMPLE_SECONDS
+        ):
+            return self.room.resample(changed_at, now)
+        return []

@@ -1,16 +1,26 @@
-"""How fresh a reading of free memory is, what has been promised of it, and who holds the rest."""
+"""What readings of a GPU's memory tell: how fresh they are, what is promised, and who holds the rest."""
 
-from collections.abc import Collection, Iterable
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Mapping
 
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.config import NEVER
 from jupyter_gpushare.scheduling.kernel import Kernel, some
+from jupyter_gpushare.scheduling.kernels import Kernels
+
+LARGEST_CONTEXT = 2 << 30
+# A sample and the gates' counts are not of one instant, so a single one can be far out.
+SAMPLES_OF_CAPACITY = 3
 
 
 class Readings:
-    def __init__(self, cards: Cards) -> None:
-        self._cards = cards
+    def __init__(self, cards: Cards, everyone: Kernels) -> None:
+        self._cards, self._everyone = cards, everyone
+        self._capacities: defaultdict[str, deque[int]] = defaultdict(
+            lambda: deque(maxlen=SAMPLES_OF_CAPACITY)
+        )
         self._changed_at: dict[str, float] = {}
 
     def note_change(self, gpus: Iterable[str], now: float) -> None:
@@ -21,6 +31,40 @@ class Readings:
     def changed_at(self, gpus: Iterable[str]) -> float:
         return max((self._changed_at.get(gpu, NEVER) for gpu in gpus), default=NEVER)
 
+    def take_sample(self, now: float) -> None:
+        moving = {
+            gpu
+            for kernel in self._everyone.active.values()
+            if kernel.memory.leaving or (kernel.memory.need and kernel.memory.need.is_acting_on_go(now))
+            for gpu in kernel.reach
+        }
+        for gpu in self._cards.gpus.keys() - moving:
+            if (free := self._cards.free(gpu)) is not None and self._cards.sampled_at >= self.changed_at(
+                [gpu]
+            ):
+                everything = (kernel.memory.holdings for kernel in self._everyone.near([gpu]))
+                counted = sum(each.resident.get(gpu, 0) - each.shrunk.get(gpu, 0) for each in everything)
+                self._capacities[gpu].append(free + counted)
+
+    def note_context(self, sizes: Mapping[str, int]) -> None:
+        """Its process asks how much is free long before the samples agree on it."""
+        for gpu, size in sizes.items():
+            if known := self._capacities.get(gpu):
+                known.extend([statistics.median_low(known) - size] * SAMPLES_OF_CAPACITY)
+
+    def capacities(self) -> dict[str, int]:
+        """What each GPU has for the kernels' allocations, beside contexts and processes outside."""
+        return {gpu: statistics.median_low(known) for gpu, known in self._capacities.items()}
+
+    def context_size(self, gpu: str) -> int:
+        """Going by the kernels that have one there, or 0."""
+        sizes = [
+            memory.sampled[gpu] + memory.holdings.shrunk.get(gpu, 0) - memory.holdings.resident.get(gpu, 0)
+            for kernel in self._everyone.near([gpu])
+            if gpu in (memory := kernel.memory).sampled and kernel.info.gated and not memory.leaving
+        ]
+        return min(statistics.median_low([size for size in sizes if size > 0] or [0]), LARGEST_CONTEXT)
+
     def promised(self, kernel: Kernel, gpu: str) -> int:
         """What its running cell asked for and has not yet taken. One that waits again has no promise."""
         cell, memory = kernel.cell, kernel.memory
@@ -30,13 +74,14 @@ class Readings:
             return 0
         asked = self._cards.in_bytes(cell.size, gpu)
         if (promise := memory.promise) is None:  # It has only just been admitted.
-            return asked + memory.holdings.parked.get(gpu, 0)
+            return asked + memory.away(gpu)
         return max(asked + promise.parked_at_start.get(gpu, 0) - promise.taken.get(gpu, 0), 0)
 
     def unpromised(self, gpu: str, free: int, asker: Kernel, active: Collection[Kernel]) -> int:
         return free - sum(self.promised(other, gpu) for other in active if other is not asker)
 
-    def shortage(self, gpu: str, needed: int, free: int, asker: Kernel, kernels: Collection[Kernel]) -> str:
+    def shortage(self, gpu: str, needed: int, free: int, asker: Kernel) -> str:
+        kernels = self._everyone.near([gpu])
         # The gate's count is newer than NVML's.
         held = {k: max(k.memory.sampled.get(gpu, 0), k.memory.holdings.resident.get(gpu, 0)) for k in kernels}
         holders = [(size + self.promised(k, gpu), k.label_for(asker)) for k, size in held.items()]

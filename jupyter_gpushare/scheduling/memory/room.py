@@ -1,37 +1,56 @@
-"""Makes room for allocations, wakes and queued cells that do not fit.
+"""Makes room for allocations, contexts, wakes and queued cells that do not fit.
 
-- They stand in one line, by class and then by age, and each GPU serves one at a time. One for which no room
-  can be made yet is passed; but once a wake has waited a turn, no later wake of its class or below passes it.
-- Nothing is decided on a reading from before the last move.
-- Frameworks take out-of-memory as the signal to free their caches and try again. So an allocation that needs
-  more than idle kernels can give is refused once, if the caller's own memory could be enough.
-- An allocation waits only if parking and the end of promises could ever be enough, and for a limited time.
-  After one such wait in vain the kernel's next ones do not wait, so a search for a batch size is not slow.
-- A wake waits for as long as it takes. One that fails when told to go stands in line afresh.
+1. A request is refused only if it could not fit with everyone else parked. Any other waits for as long as it
+   takes. So a program that fits never fails, and a search for the largest size still ends.
+2. Memory that cannot be moved is given only if every other kernel still fits beside it. So whoever is parked
+   can come back.
+3. A request may park idle kernels, and those behind it in the order of `order.py`. So the first in that order
+   gets all that it asks for, works for a turn, and goes to the back: no two wait for each other, and everyone
+   comes first in time, unless a higher class never stops.
+
+Many requests are served at once. Each sets aside the room that it has been given, or that is being made for
+it, and nothing is decided on a reading from before the last move.
+
+PyTorch and CuPy take out-of-memory as the signal to free their cache and ask again. So before a kernel at
+work is parked for one of them, its first request is refused, if its own memory could be enough.
 """
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 
-from jupyter_gpushare.model.protocol.memory import DemandReply, MoveOutcome
+from jupyter_gpushare.model.protocol.memory import DemandReply
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.config import NEVER, Config
-from jupyter_gpushare.scheduling.events import Answer, Instruction, Park, Resample
+from jupyter_gpushare.scheduling.events import Answer, Instruction, Resample
 from jupyter_gpushare.scheduling.kernel import Kernel, some
 from jupyter_gpushare.scheduling.kernels import Kernels
+from jupyter_gpushare.scheduling.memory import parks
+from jupyter_gpushare.scheduling.memory.order import is_in_a_cell, standing
 from jupyter_gpushare.scheduling.memory.readings import Readings
-from jupyter_gpushare.scheduling.memory.state import Need
-from jupyter_gpushare.scheduling.memory.victims import SETTLING_SECONDS, Victims
+from jupyter_gpushare.scheduling.memory.state import REPLY_SECONDS, Need
+from jupyter_gpushare.scheduling.memory.victims import PATIENCE_SECONDS, Victims
 
 READING_LASTS_SECONDS = 0.25
 LOOK_AGAIN_SECONDS = 0.05
-# A process that takes longer over an answer or a move has been stopped, and holds nobody up.
-REPLY_SECONDS = 1.0
-MOVE_SECONDS = 8.0
-SLOWEST_MOVE_BYTES_A_SECOND = 1 << 28
-IMPATIENT_SECONDS = 60.0
-SPARED_SECONDS: Mapping[MoveOutcome, float] = {"busy": 1, "capturing": 1, "done": 0}
-SPARED_OTHERWISE_SECONDS = 30
+# A neighbour may free memory between a reading and the count of what it holds.
+READINGS_TO_REFUSE = 3
+
+
+@dataclass
+class _Ledger:
+    """What the requests that have been dealt with in this round leave for the rest, by GPU."""
+
+    leaving: list[Kernel]
+    coming: Counter[str] = field(default_factory=Counter)
+    """From parks under way."""
+    granted: Counter[str] = field(default_factory=Counter)
+    """To those who were told to go. A reading may show it as taken already, or not."""
+    granted_fixed: Counter[str] = field(default_factory=Counter)
+    set_aside: Counter[str] = field(default_factory=Counter)
+    """For those whose room is being made."""
+    undecided: Counter[str] = field(default_factory=Counter)
+    """What those ask for whose reading is on its way."""
 
 
 class Room:
@@ -39,151 +58,245 @@ class Room:
         self._config, self._cards, self._readings, self._everyone = config, cards, readings, everyone
         self._resampled_at = NEVER
 
-    def order(self, kernel: Kernel, park: Park, now: float) -> Park:
-        self._everyone.activate(kernel.id, now)
-        sizes = kernel.memory.sampled if park.deep else kernel.memory.holdings.movable
-        kernel.memory.leaving_since, kernel.memory.bytes_leaving = now, sum(sizes.values())
-        kernel.memory.was_evicted |= park.kind == "park"
-        return park
-
-    def park_ended(self, kernel: Kernel, outcome: MoveOutcome, now: float) -> None:
-        kernel.memory.leaving_since, kernel.memory.bytes_leaving, kernel.memory.last_outcome = (
-            None,
-            0,
-            outcome,
-        )
-        kernel.memory.spared_until = now + SPARED_SECONDS.get(outcome, SPARED_OTHERWISE_SECONDS)
-        kernel.memory.was_evicted &= kernel.memory.holdings.is_parked
-        self._readings.note_change(kernel.reach, now)
-
-    def line(self, kernels: Collection[Kernel]) -> list[tuple[Kernel, Need]]:
+    def line(self, now: float) -> list[tuple[Kernel, Need]]:
+        kernels = self._everyone.active.values()
         needs = [(k, need) for k in kernels if (need := k.memory.need or k.memory.cell_need)]
-        return sorted(needs, key=lambda entry: (entry[0].level, entry[1].since))
+        return sorted(needs, key=lambda entry: (standing(entry[0], self._config, now), entry[1].since))
 
-    def decide(self, kernels: Collection[Kernel], now: float) -> list[Instruction]:
-        line = self.line(kernels)
+    def decide(self, now: float) -> list[Instruction]:
+        if not (line := self.line(now)):
+            return []
+        ledger = _Ledger([])
+        for kernel in self._everyone.active.values():
+            if (leaving := kernel.memory.leaving) and not leaving.is_overdue(now):
+                ledger.leaving.append(kernel)
+                ledger.coming.update(leaving.frees)
+        for kernel, need in line:
+            if need.is_acting_on_go(now):
+                _grant(kernel, need, ledger)
         instructions: list[Instruction] = []
-        moving = [kernel for kernel in kernels if _is_moving(kernel, now)] if line else []
-        serving = {gpu for _, need in line if _is_acting_on_go(need, now) for gpu in need.needed}
-        kept_for_a_wake: set[str] = set()
         in_line: Counter[str] = Counter()
         for kernel, need in line:
-            in_line.update(need.needed.keys())
-            need.place = max((in_line[gpu] for gpu in need.needed), default=1)
-            leaving = [other for other in moving if other.reach & need.needed.keys()]
-            closed = serving | kept_for_a_wake if need.kind == "wake" else serving
-            is_served = False
-            if need.reply:
-                is_served = need.reply == "again" and now - need.answered_at < REPLY_SECONDS
-            elif _may_not_park_others(kernel, need) and need.is_bounded:
-                instructions += _answer(kernel, need, "refused", now)
-            elif need.is_bounded and now - need.since > self._config.allocation_wait and not leaving:
-                kernel.memory.impatient_until = now + IMPATIENT_SECONDS
-                instructions += _answer(kernel, need, "refused", now)
-            elif now < self._cards.opens_at:
-                need.why = "the broker has just restarted"
-            elif leaving:
-                need.why = f"parking {some([other.label_for(kernel) for other in leaving])} to make room"
-            elif closed & need.needed.keys():
-                need.why = need.why or "another kernel is getting its memory first"
-            elif (
-                now - need.looked_at >= LOOK_AGAIN_SECONDS
-                or self._readings.changed_at(need.needed) >= need.looked_at
-            ):
-                steps, is_served = self._serve(kernel, need, kernels, now)
-                need.looked_at = NEVER if steps or is_served else now
-                instructions += steps
-            if is_served:
-                serving.update(need.needed)
-            if need.is_owed_a_turn and not _is_silent(need, now):
-                kept_for_a_wake.update(need.needed)
+            if need.reply != "go":
+                in_line.update(need.needed.keys())
+                need.place = max((in_line[gpu] for gpu in need.needed), default=1)
+            if need.reply is None and self._is_due(need, now):
+                instructions += self._serve(kernel, need, ledger, now)
+            elif need.is_reading_again(now) and need.stalled_at is None:
+                ledger.undecided.update(need.needed)
         return instructions
 
-    def _serve(
-        self, kernel: Kernel, need: Need, kernels: Collection[Kernel], now: float
-    ) -> tuple[list[Instruction], bool]:
-        """What to do, and whether those behind must wait for it."""
-        changed_at = self._readings.changed_at(need.needed)
+    def resample(self, since: float, now: float) -> list[Instruction]:
+        """Unless a sample has been asked for since then."""
+        if self._resampled_at >= since:
+            return []
+        self._resampled_at = now
+        return [Resample()]
+
+    def _is_due(self, need: Need, now: float) -> bool:
+        looked_at = need.stalled_at
+        if looked_at is None or now - looked_at >= LOOK_AGAIN_SECONDS:
+            return True
+        return (
+            max(self._readings.changed_at(need.needed), need.measured_at, self._cards.sampled_at) >= looked_at
+        )
+
+    def _serve(self, kernel: Kernel, need: Need, ledger: _Ledger, now: float) -> list[Instruction]:
+        if now < self._cards.opens_at:
+            _explain(need, "the broker has just restarted")
+            return []
+        free = self._read(kernel, need, now)
+        if isinstance(free, list):
+            ledger.undecided.update(need.needed if need.stalled_at is None else {})
+            return free
+        if need.kind == "context" and need.demand:
+            need.needed = {
+                g: max(size, self._readings.context_size(g)) for g, size in need.demand.needed.items()
+            }
+        if stranded := self._stranded(kernel, need, free, ledger, now):
+            _explain(need, f"{stranded.label_for(kernel)} needs the room to go on")
+            is_blurred = any(ledger.coming[gpu] or ledger.granted[gpu] for gpu in free)
+            may_end = is_blurred or (need.kind == "context" and is_in_a_cell(stranded))
+            return _stall(need, now) if may_end else self._misfit(kernel, need, now)
+
+        room = {
+            gpu: size - self._promised(gpu, kernel, now) - ledger.granted[gpu] - ledger.set_aside[gpu]
+            for gpu, size in free.items()
+        }
+        if all(need.needed[gpu] <= size - ledger.undecided[gpu] for gpu, size in room.items()):
+            return self._go(kernel, need, ledger, now)
+        if any(ledger.undecided[gpu] for gpu in room):
+            ledger.undecided.update(need.needed if need.stalled_at is None else {})
+            return []
+        short = {gpu: need.needed[gpu] - size - ledger.coming[gpu] for gpu, size in room.items()}
+        if not (lack := {gpu: size for gpu, size in short.items() if size > 0}):
+            return self._await_parks(kernel, need, [], ledger, now)
+        gpu = next(iter(lack))
+        if not need.is_hinted:
+            need.why = self._readings.shortage(gpu, need.needed[gpu], room[gpu], kernel)
+        return self._make_room(kernel, need, free, lack, ledger, now)
+
+    def _read(self, kernel: Kernel, need: Need, now: float) -> dict[str, int] | list[Instruction]:
+        """Free memory where it is known; or, if that is out of date, what to do about it."""
+        own = need.demand.free if need.demand else {}
+        changed_at = max(self._readings.changed_at(need.needed), need.misfit_at)
+        if own and need.measured_at < max(changed_at, now - READING_LASTS_SECONDS):
+            return answer(kernel, need, "again", now)
         # An MPS client's own reading is cut to its limit, which no parking can raise.
         is_doubted = kernel.info.mps_pipe or self._config.serves_several_users
-        sampled = [
-            g for g in need.needed if (is_doubted or g not in need.free) and self._cards.free(g) is not None
-        ]
-        if need.free and need.measured_at < max(changed_at, now - READING_LASTS_SECONDS):
-            return _answer(kernel, need, "again", now), True
-        if sampled and self._cards.sampled_at < (asked_at := max(changed_at, need.since)):
-            is_new, self._resampled_at = self._resampled_at < asked_at, now
-            return [Resample()] if is_new else [], now - asked_at < REPLY_SECONDS
+        sampled = {
+            gpu: size
+            for gpu in need.needed
+            if (is_doubted or gpu not in own) and (size := self._cards.free(gpu)) is not None
+        }
+        wanted_since = max(changed_at, need.since)
+        if sampled and self._cards.sampled_at < wanted_since and now - wanted_since < REPLY_SECONDS:
+            return self.resample(wanted_since, now)
+        return {**own, **sampled}
 
-        readings = {**need.free, **{gpu: self._cards.free(gpu) or 0 for gpu in sampled}}
-        free = {gpu: self._readings.unpromised(gpu, size, kernel, kernels) for gpu, size in readings.items()}
-        lack = {gpu: need.needed[gpu] - size for gpu, size in free.items() if need.needed[gpu] > size}
-        if not lack:
-            # A wake between a refusal and the second request must not make that one a first again.
-            kernel.memory.refused_at = now if need.kind == "wake" and need.insists else NEVER
-            return _answer(kernel, need, "go", now), need.kind != "cell"
-        gpu = next(iter(lack))
-        need.why = self._readings.shortage(
-            gpu, need.needed[gpu], free[gpu], kernel, self._everyone.near([gpu])
+    def _promised(self, gpu: str, asker: Kernel, now: float) -> int:
+        """A promise is as good as memory that is held: it gives way to whoever could park that."""
+        ours = standing(asker, self._config, now)
+        is_patient = asker.memory.need is None or now - ours.queued_at < PATIENCE_SECONDS
+        return sum(
+            self._readings.promised(other, gpu)
+            for other in self._everyone.active.values()
+            if other.cell and other is not asker
+            if is_patient or other.why_it_stays or standing(other, self._config, now) <= ours
         )
-        if _may_not_park_others(kernel, need):
-            return [], False
-        promised = {gpu: readings[gpu] - free[gpu] for gpu in lack}
-        victims = Victims(kernel, need, lack, promised, self._everyone.by_id.values(), self._config, now)
-        return self._make_room(kernel, need, victims, now)
+
+    def _stranded(
+        self, asker: Kernel, need: Need, free: Mapping[str, int], ledger: _Ledger, now: float
+    ) -> Kernel | None:
+        """A kernel that fits the GPU now, and would not beside this memory."""
+        if not _is_fixed(asker, need) or asker.info.observed:
+            return None
+        may_go_deep = self._may_go_deep(need)
+        if may_go_deep and need.kind == "context" and not asker.memory.holdings.is_unattended:
+            return None
+        for gpu, size in free.items():
+            movable = [k for k in self._everyone.near([gpu]) if k.why_it_stays is None]
+            capacity = size - ledger.granted_fixed[gpu] + sum(k.memory.parkable(gpu) for k in movable)
+            blur = ledger.coming[gpu] + ledger.granted[gpu]
+            for other in movable:
+                own = other.memory.parkable(gpu) + other.memory.away(gpu)
+                if (
+                    (theirs := other.memory.need)
+                    and theirs.kind == "allocation"
+                    and theirs.since < need.since
+                ):
+                    own += theirs.needed.get(gpu, 0)
+                if other is not asker and own and capacity - need.needed[gpu] < own <= capacity + blur:
+                    return other
+        return None
 
     def _make_room(
-        self, kernel: Kernel, need: Need, victims: Victims, now: float
-    ) -> tuple[list[Instruction], bool]:
-        is_mig = any(card.is_mig for gpu, card in self._cards.gpus.items() if gpu in need.needed)
-        chosen, waited = victims.idle(may_go_deep=not is_mig), now - need.since
-        if chosen is None:
-            if waited < 2 * SETTLING_SECONDS and victims.will_be_idle_soon():
-                return [], False
-            if need.kind == "allocation" and not need.insists and victims.own_memory_could_suffice():
-                return _answer(kernel, need, "refused", now), False
-            chosen = victims.running()
-        if chosen is not None:
-            return [self.order(victim.kernel, victim.order, now) for victim in chosen], True
+        self,
+        kernel: Kernel,
+        need: Need,
+        free: Mapping[str, int],
+        lack: Mapping[str, int],
+        ledger: _Ledger,
+        now: float,
+    ) -> list[Instruction]:
+        may_park = not kernel.info.observed and kernel.forbidden.isdisjoint(need.needed)
+        victims = Victims(
+            kernel, need, lack, self._everyone.by_id.values() if may_park else (), self._config, now
+        )
+        if plans := victims.idle(self._may_go_deep(need)):
+            return self._await_parks(kernel, need, plans, ledger, now)
         if victims.lacks_only_host_ram():
-            need.why += "; there is too little host RAM to park them"
-        if need.is_bounded and (now < kernel.memory.impatient_until or not victims.is_worth_a_wait()):
-            return _answer(kernel, need, "refused", now), False
-        is_overdue = need.kind == "wake" and waited > self._config.memory_turn
-        need.is_owed_a_turn = is_overdue and victims.could_ever_suffice(from_level=kernel.level)
-        return [], False
+            _explain(need, f"{need.why}; there is too little host RAM to park them")
+
+        # Moves under way blur a reading, and count in the request's favour.
+        fixed = [k for k in self._everyone.active.values() if k.why_it_stays and k is not kernel]
+        least_lack = {
+            gpu: need.needed[gpu]
+            - size
+            - ledger.granted[gpu]
+            - ledger.coming[gpu]
+            + sum(self._readings.promised(other, gpu) for other in fixed)
+            for gpu, size in free.items()
+        }
+        if not victims.could_ever_free(least_lack, ledger.granted.total() + ledger.coming.total()):
+            guess = need.demand.needed if need.demand and need.kind == "context" else None
+            if guess and all(guess[gpu] <= size for gpu, size in free.items()):
+                return self._go(kernel, need, ledger, now)  # Its context may be smaller than the others'.
+            return self._misfit(kernel, need, now)
+        need.misfits = 0
+        may_fit_already = all(size <= ledger.granted[gpu] for gpu, size in lack.items())
+        if need.is_hinted or may_fit_already or victims.will_be_idle_soon():
+            return _stall(need, now)
+        if need.demand and need.demand.will_retry and victims.own_memory_could_suffice():
+            return answer(kernel, need, "refused", now)
+        if plans := victims.behind():
+            return self._await_parks(kernel, need, plans, ledger, now)
+        return _stall(need, now)
+
+    def _may_go_deep(self, need: Need) -> bool:
+        cards = (self._cards.gpus.get(gpu) for gpu in need.needed)
+        return self._config.deep_parking and not any(card and card.is_mig for card in cards)
+
+    def _go(self, kernel: Kernel, need: Need, ledger: _Ledger, now: float) -> list[Instruction]:
+        """A cell gets no answer: the queue sees for itself that it fits."""
+        need.stalled_at, need.misfits = None, 0
+        _grant(kernel, need, ledger)
+        if need.kind == "context":
+            self._readings.note_context(need.needed)
+        return answer(kernel, need, "go", now)
+
+    def _misfit(self, kernel: Kernel, need: Need, now: float) -> list[Instruction]:
+        """A wake or a cell cannot fail, so it waits for someone to leave."""
+        if need.kind in ("wake", "cell"):
+            return _stall(need, now)
+        need.misfits, need.misfit_at = need.misfits + 1, now
+        return answer(kernel, need, "refused" if need.misfits >= READINGS_TO_REFUSE else "again", now)
+
+    def _await_parks(
+        self, kernel: Kernel, need: Need, plans: Collection[parks.Plan], ledger: _Ledger, now: float
+    ) -> list[Instruction]:
+        orders: list[Instruction] = []
+        for plan in plans:
+            ledger.leaving.append(self._everyone.activate(plan.kernel.id, now))
+            ledger.coming.update(plan.frees)
+            orders.append(parks.begin(plan, now))
+        names = []
+        for other in ledger.leaving:
+            if (leaving := other.memory.leaving) and leaving.frees.keys() & need.needed.keys():
+                leaving.is_awaited = True
+                names.append(other.label_for(kernel))
+        need.stalled_at, need.misfits = None, 0
+        ledger.set_aside.update(need.needed)
+        _explain(need, f"parking {some(names)} to make room")
+        return orders
 
 
-def _answer(kernel: Kernel, need: Need, reply: DemandReply, now: float) -> list[Instruction]:
+def answer(kernel: Kernel, need: Need, reply: DemandReply, now: float) -> list[Instruction]:
     if need.demand is None:
-        return []  # A cell's: admission sees for itself that it fits.
+        return []
     need.reply, need.answered_at = reply, now
-    if reply == "refused":
-        kernel.memory.refused_at = now
     return [Answer(kernel.id, need.demand, reply)]
 
 
-def cancel(kernel: Kernel, now: float) -> list[Instruction]:
-    return _answer(kernel, kernel.memory.need, "cancelled", now) if kernel.memory.need else []
+def _grant(kernel: Kernel, need: Need, ledger: _Ledger) -> None:
+    ledger.granted.update(need.needed)
+    ledger.granted_fixed.update(need.needed if _is_fixed(kernel, need) else {})
 
 
-def _may_not_park_others(kernel: Kernel, need: Need) -> bool:
-    return kernel.info.observed or not kernel.forbidden.isdisjoint(need.needed)
+def _stall(need: Need, now: float) -> list[Instruction]:
+    need.stalled_at = now
+    return []
 
 
-def _time_to_move(size: int) -> float:
-    return MOVE_SECONDS + size / SLOWEST_MOVE_BYTES_A_SECOND
+def _explain(need: Need, why: str) -> None:
+    need.why = "" if need.is_hinted else why
 
 
-def _is_moving(kernel: Kernel, now: float) -> bool:
-    return kernel.memory.leaving_since is not None and now - kernel.memory.leaving_since < _time_to_move(
-        kernel.memory.bytes_leaving
+def _is_fixed(kernel: Kernel, need: Need) -> bool:
+    if need.kind == "wake":
+        return False
+    return (
+        kernel.why_it_stays is not None
+        or need.kind in ("context", "driver")
+        or bool(need.demand and need.demand.is_fixed)
     )
-
-
-def _is_acting_on_go(need: Need, now: float) -> bool:
-    return need.reply == "go" and now - need.answered_at < _time_to_move(sum(need.needed.values()))
-
-
-def _is_silent(need: Need, now: float) -> bool:
-    return need.reply is not None and now - need.answered_at > REPLY_SECONDS

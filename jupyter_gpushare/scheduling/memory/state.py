@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from jupyter_gpushare.model.protocol.memory import DemandKind, DemandReply, MoveOutcome
+from jupyter_gpushare.model.protocol.memory import DemandKind, DemandReply, MoveKind, MoveOutcome
 from jupyter_gpushare.scheduling.config import NEVER, PAUSED_SECONDS
 from jupyter_gpushare.scheduling.events import Demand, Holdings
+
+# A process that takes longer over an answer or a move has been stopped, and holds nobody up.
+REPLY_SECONDS = 1.0
+MOVE_SECONDS = 8.0
+SLOWEST_MOVE_BYTES_A_SECOND = 1 << 28
 
 
 @dataclass
@@ -15,28 +20,46 @@ class Need:
 
     kind: DemandKind | Literal["cell"]
     since: float
-    insists: bool = False
-    """The kernel has just been refused, and so has had its chance to free a cache."""
     demand: Demand | None = None
+    """The latest reading of the process that waits. A queued cell has none."""
     needed: Mapping[str, int] = field(default_factory=dict)
-    free: Mapping[str, int] = field(default_factory=dict)
     measured_at: float = NEVER
     reply: DemandReply | None = None
     """What its present demand has been answered."""
     answered_at: float = NEVER
-    is_owed_a_turn: bool = False
-    looked_at: float = NEVER
-    """When it was last found that nothing could be done for it."""
+    is_hinted: bool = False
+    """Nobody waits for this wake yet."""
+    stalled_at: float | None = None
+    """When it was last looked at, if nothing could be done for it then."""
+    misfits: int = 0
+    """How many readings in a row have shown that it can never fit."""
+    misfit_at: float = NEVER
     place: int = 0
     why: str = ""
 
-    @property
-    def is_bounded(self) -> bool:
-        return self.kind in ("allocation", "driver", "context")
+    def is_acting_on_go(self, now: float) -> bool:
+        return self.reply == "go" and now - self.answered_at < _time_to_move(self.needed)
 
-    def take(self, demand: Demand, measured_at: float) -> None:
-        self.demand, self.needed, self.free = demand, demand.needed, demand.free
-        self.measured_at, self.reply, self.looked_at = measured_at, None, NEVER
+    def is_reading_again(self, now: float) -> bool:
+        return self.reply == "again" and now - self.answered_at < REPLY_SECONDS
+
+
+@dataclass
+class Leaving:
+    """A park that is under way."""
+
+    kind: MoveKind
+    since: float
+    frees: Mapping[str, int]
+    host_bytes: int
+    """The most that it can add to what the kernel has parked."""
+    parked_before: int
+    is_awaited: bool
+    """Someone waits for the room. Otherwise it gives way to wakes."""
+    is_paused: bool = False
+
+    def is_overdue(self, now: float) -> bool:
+        return now - self.since >= _time_to_move(self.frees)
 
 
 @dataclass
@@ -53,31 +76,64 @@ class Promise:
 @dataclass
 class MemoryState:
     used_gpu_at: float
-    """The beginning and the end of a cell count too."""
-    busy_since: float
+    """When it last had GPU work, allocated, woke, or waited for memory."""
+    cell_changed_at: float = NEVER
+    """When a cell last began or ended."""
     sampled: Mapping[str, int] = field(default_factory=dict)
     """NVML's figure, with its contexts."""
     holdings: Holdings = field(default_factory=Holdings)
+
     need: Need | None = None
     """Of a call that waits."""
     cell_need: Need | None = None
     """Of a queued cell that waits for nothing else."""
     promise: Promise | None = None
-    leaving_since: float | None = None
-    bytes_leaving: int = 0
+    queued_at: float = NEVER
+    """When it joined the order for its present turn."""
+    turn_began: float = NEVER
+    """It moves on while the kernel waits, so that a turn is all time in which it could work."""
+
+    leaving: Leaving | None = None
     last_outcome: MoveOutcome = "done"
     spared_until: float = NEVER
     """After a park that did not work."""
+    failing_since: float = NEVER
+    """When its latest run of such parks began."""
     was_evicted: bool = False
     """It was parked in the middle of its work."""
-    refused_at: float = NEVER
-    impatient_until: float = NEVER
+    parked_on_request: bool = False
+
+    hinted_at: float = NEVER
+    hint_wake_since: float | None = None
+    """While a wake that a hint began stands."""
+    hint_wake_ended: float = NEVER
 
     @property
     def held(self) -> int:
         return sum(self.holdings.resident.values()) + sum(self.holdings.parked.values())
 
+    @property
+    def is_waiting(self) -> bool:
+        """As its user sees it: making a context takes time without gpushare too."""
+        need = self.need
+        return need is not None and not need.is_hinted and (need.kind, need.reply) != ("context", "go")
+
+    def parkable(self, gpu: str) -> int:
+        """What a park could free there."""
+        return self.holdings.movable.get(gpu, 0) + self.holdings.stack.get(gpu, 0)
+
+    def away(self, gpu: str) -> int:
+        """The room that a wake needs there."""
+        return self.holdings.parked.get(gpu, 0) + self.holdings.shrunk.get(gpu, 0)
+
+    def begin_turn(self, now: float) -> None:
+        self.queued_at = self.turn_began = now
+
     def note_gpu_use(self, now: float) -> None:
-        if now - self.used_gpu_at >= PAUSED_SECONDS:
-            self.busy_since = now
+        if now - self.used_gpu_at >= PAUSED_SECONDS or self.queued_at == NEVER:
+            self.begin_turn(now)
         self.used_gpu_at = now
+
+
+def _time_to_move(sizes: Mapping[str, int]) -> float:
+    return MOVE_SECONDS + sum(sizes.values()) / SLOWEST_MOVE_BYTES_A_SECOND

@@ -118,8 +118,9 @@ class Admission:
         return Size(size) if 0 < size <= (most or 0) - kernel.memory.held else None
 
     def _needed(self, kernel: Kernel, cell: Cell) -> dict[str, int]:
-        asked, parked = cell.size, kernel.memory.holdings.parked
-        return {gpu: self._cards.in_bytes(asked, gpu) + parked.get(gpu, 0) for gpu in kernel.info.gpus}
+        return {
+            gpu: self._cards.in_bytes(cell.size, gpu) + kernel.memory.away(gpu) for gpu in kernel.info.gpus
+        }
 
     def _memory_shortage(
         self, kernel: Kernel, cell: Cell, kernels: Collection[Kernel], reword: bool
@@ -144,7 +145,7 @@ class Admission:
                     return cell.reason
                 cell.was_short = True
                 basis = "" if cell.request.memory else "going by its last run, it "
-                return basis + self._readings.shortage(gpu, needed, free, kernel, self._everyone.near([gpu]))
+                return basis + self._readings.shortage(gpu, needed, free, kernel)
         cell.was_short = False
         return None
 

@@ -7,7 +7,7 @@ import sys
 
 from tests.gate.memory.worker import MIB, OUT_OF_MEMORY, ROOT, Worker, card, workers
 from tests.kernel.frontend import await_text, complaint
-from tests.site import START_CUDA, eventually
+from tests.site import PATIENCE_SECONDS, START_CUDA, eventually
 
 WORK = "work_until('stop', data); result = data.is_intact()"
 
@@ -44,13 +44,27 @@ def test_the_longest_idle_makes_room_and_counts_as_free(make_site):
 
 
 def test_room_is_made_for_a_context_and_for_a_launch(make_site):
-    site = make_site(memory=card(100, contexts=1))
-    first = Worker(site).hold(100)
+    site = make_site(memory=card(200, contexts=2))
+    first, other = Worker(site).hold(90), Worker(site).hold(90)
     second = Worker(site).hold(2)
-    assert first.parked() == 100
+    assert (first.parked(), other.parked()) == (90, 0)
     site.machine.fail_calls("cuLaunchKernel", pid=second.pid)
     assert second.run("data.work()") is None
     assert second.is_intact()
+
+
+def test_nobody_is_parked_for_a_context_beside_which_they_could_not_come_back(make_site):
+    site = make_site(memory=card(100, contexts=1))
+    trainer = Worker(site).hold(90)
+    trainer.submit("while not os.path.exists('stop'): sleep(0.05)\nresult = data.is_intact()")
+    trainer.act("park")
+    newcomer = site.script("print('started')")
+    eventually(lambda: any("needs the room" in entry["reason"] for entry in site.status()["queue"]))
+    trainer.act("wake")
+    eventually(lambda: not trainer.parked())
+    stop_work(site)
+    assert trainer.result() is True
+    assert newcomer.wait(PATIENCE_SECONDS) == 1
 
 
 def test_a_lower_class_is_parked_in_mid_cell_once_the_caller_could_free_its_cache(make_site):
@@ -58,9 +72,9 @@ def test_a_lower_class_is_parked_in_mid_cell_once_the_caller_could_free_its_cach
     low, high = workers(site, "--priority low", "--priority high")
     working(low.hold(50))
     high.hold(30)
-    assert high.run("gpu.allocate(40 * MIB)") == OUT_OF_MEMORY
+    assert high.run("made_by_pytorch('cuMemAlloc_v2', 40)") == OUT_OF_MEMORY
     assert low.parked() == 0
-    assert high.run("more = gpu.allocate(40 * MIB)") is None
+    assert high.run("more = made_by_pytorch('cuMemAlloc_v2', 40)") is None
     assert "held by" in low.await_reason("needs 50 MiB on GPU 0")
     stop_work(site)
     high.run("gpu.free(more)")
@@ -68,17 +82,54 @@ def test_a_lower_class_is_parked_in_mid_cell_once_the_caller_could_free_its_cach
 
 
 def test_a_search_for_the_batch_size_ends_beside_an_equal(make_site):
-    site = make_site(memory=card(100, contexts=2), settings={"allocation_wait_seconds": 1})
+    site = make_site(memory=card(100, contexts=2), settings={"memory_turn_seconds": 1})
     trainer, seeker = workers(site, "", "")
     working(trainer.hold(60))
     seeker.submit("""
-        for result in range(100, 0, -2):
-            try: allocate(result); break
+        for result in range(120, 0, -2):
+            try: gpu.free(allocate(result)); break
             except DriverError: pass
     """)
-    assert (seeker.result(), trainer.parked()) == (40, 0)
+    assert seeker.result() == 100
     stop_work(site)
     assert trainer.result() is True
+
+
+def test_a_kernel_that_frees_its_cache_gets_it_back_from_whoever_took_the_room(make_site):
+    site = make_site(
+        memory=card(100, contexts=2), settings={"allocation_wait_seconds": 0, "memory_turn_seconds": 1}
+    )
+    first, later = workers(site, "", "")
+    first.hold(20).run("gpu.free(allocate(60))")
+    working(later.hold(60))
+    assert first.run("cache = allocate_as_pytorch(60)") is None
+    assert later.parked() == 60
+    first.run("gpu.free(cache)"), stop_work(site)
+    assert (later.result(), first.is_intact()) == (True, True)
+
+
+def test_the_free_memory_that_a_program_sees_stays_steady_whatever_a_neighbour_does(make_site):
+    site = make_site(memory=card(100, contexts=2))
+    reader, neighbour = workers(site, "", "")
+    neighbour.hold(40), reader.hold(10)
+    eventually(lambda: reader.evaluate("seen_memory()")[0] == 90)
+    for change in [
+        lambda: working(neighbour),
+        lambda: (stop_work(site), neighbour.result()),
+        lambda: neighbour.act("park"),
+        neighbour.is_intact,
+    ]:
+        change()
+        assert reader.evaluate("{(seen_memory()[0], sleep(0.1))[0] for _ in range(10)}") == {90}
+
+
+def test_a_crowded_card_keeps_a_reserve_before_anyone_asks(make_site):
+    site = make_site(memory=card(6 * 16, contexts=6))
+    students = [Worker(site) for _ in range(6)]
+    for student in students:
+        student.hold(16)
+    eventually(students[0].parked)
+    assert all(student.is_intact() for student in students)
 
 
 def test_two_that_both_wait_inside_an_allocation_both_finish(make_site):

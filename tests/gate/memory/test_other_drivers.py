@@ -5,7 +5,7 @@ import pytest
 from jupyter_gpushare.model.errors import BrokerError
 from tests.broker.kernels.test_making_room import outsider
 from tests.gate.memory.variant import variant_driver
-from tests.gate.memory.worker import OUT_OF_MEMORY, Worker, card
+from tests.gate.memory.worker import OUT_OF_MEMORY, Worker, card, parked_all_but
 
 FAILS_LATE_FOR_RDMA = """
 enum { RDMA_FLAG_AT = 25 };
@@ -109,7 +109,7 @@ def test_memory_bound_to_an_endpoint_or_a_multicast_group_stays(site):
         gpu.call('cuMulticastBindAddr_v2', none, 0, none, c_uint64(allocate(2)), size, none)
     """
     assert worker.run(binding) is None
-    assert worker.act("park") == "Parked 16 MiB. Its context and 6 MiB that cannot be moved stay on the GPU."
+    assert worker.act("park") == parked_all_but(16, 6)
 
 
 def test_a_refused_decompression_names_the_option_if_that_would_help(site):

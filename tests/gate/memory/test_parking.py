@@ -13,7 +13,7 @@ import pytest
 from jupyter_gpushare.model.errors import BrokerError
 from tests.broker.kernels.test_making_room import outsider
 from tests.gate.memory.test_sharing import library
-from tests.gate.memory.worker import CONTEXT, MIB, Worker, card, workers
+from tests.gate.memory.worker import CONTEXT, MIB, Worker, card, parked_all_but, workers
 from tests.site import eventually
 
 
@@ -26,7 +26,7 @@ def test_memory_leaves_and_comes_back_whole(site, options):
     [worker] = workers(site, options)
     worker.run("small = Data(1); noise = os.urandom(99 * MIB); place = allocate(99); gpu.write(place, noise)")
     ram = worker.evaluate("resident_ram()")
-    assert worker.act("park") == "Parked 100 MiB. Its context and 1 MiB that cannot be moved stay on the GPU."
+    assert worker.act("park") == parked_all_but(100, 1)
     eventually(lambda: worker.row()["memory_used"] == (CONTEXT + 1) * MIB)
     assert worker.evaluate("resident_ram()") > ram + 90
     assert worker.row()["state"] == "parked"

@@ -7,7 +7,7 @@ import pytest
 from jupyter_gpushare.model.errors import BrokerError
 from tests.gate.memory.test_ipc import CANNOT_EXPORT
 from tests.gate.memory.variant import variant_driver
-from tests.gate.memory.worker import Worker
+from tests.gate.memory.worker import Worker, parked_all_but
 from tests.site import eventually
 
 GET_HANDLE = (
@@ -55,7 +55,7 @@ def test_exported_memory_stays_and_the_rest_moves_only_on_request(make_site):
     witness = Worker(site).hold(2)
     eventually(witness.parked)
     assert (worker.parked(), "shares GPU memory" in worker.row()["stays_resident"]) == (0, True)
-    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+    assert worker.act("park") == parked_all_but(8, 4)
     assert worker.evaluate("data.is_intact() and shared.is_intact()") is True
 
 
@@ -63,7 +63,7 @@ def test_memory_meant_for_a_network_card_stays_though_the_driver_objects(site):
     worker = Worker(site).hold(4)
     marking = "gpu.call('cuPointerSetAttribute', byref(c_int(1)), 6, c_uint64(data.address))"
     assert worker.run(f"other = allocate(8); {marking}") == "error 801"
-    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+    assert worker.act("park") == parked_all_but(8, 4)
     assert "shares GPU memory" in worker.row()["stays_resident"]
 
 
@@ -85,7 +85,7 @@ def test_nccl_takes_a_users_buffer_for_plain_memory_and_what_it_registers_stays(
     """
     assert worker.run(suits_legacy_ipc) == (1, 0)
     assert worker.evaluate("nccl.ask(gpu.cuda.cuMemGetAddressRange_v2, None, c_size_t(), at)") == 1
-    assert worker.act("park") == "Parked 8 MiB. Its context and 4 MiB that cannot be moved stay on the GPU."
+    assert worker.act("park") == parked_all_but(8, 4)
 
 
 @pytest.mark.parametrize("name", ["libnvoptix.so.1", "libnvcuvid.so.1", "libnvidia-encode.so.1"])

@@ -108,6 +108,12 @@ def workers(site, *options):
     return started
 
 
+def parked_all_but(parked, left):
+    return (
+        f"Parked {parked} MiB. {left} MiB cannot be moved, and stays on the GPU with what CUDA itself needs."
+    )
+
+
 def card(room, contexts):
     """The size of a card with so many MiB beside so many contexts."""
     return (room + contexts * CONTEXT) * MIB

@@ -5,7 +5,7 @@ import pytest
 from jupyter_gpushare.model.config.policy import Terms
 from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
-from tests.scheduling.gates import Card
+from tests.scheduling.gates import IN_PIECES, Card
 from tests.scheduling.world import GIB
 
 
@@ -40,17 +40,39 @@ def test_nobody_is_parked_in_vain(why_not):
     assert (world.want("asker", 9), world.parks) == ("refused", [])
 
 
-def test_a_kernel_between_two_cells_is_not_idle_and_the_wait_is_bounded():
-    world = Card(allocation_wait=5)
+def test_only_as_much_is_parked_as_is_needed():
+    world = Card()
+    world.add("old", 3, idle=20, holdings=IN_PIECES)
+    world.add("new", 9, idle=5, holdings=IN_PIECES)
+    world.add("asker", 0)
+    assert (world.want("asker", 6), world.parked) == ("go", {"old": 2, "new": 0, "asker": 0})
+    assert (world.want("asker", 3), world.parked) == ("go", {"old": 3, "new": 2, "asker": 0})
+
+
+def test_only_the_gpu_that_needs_it_is_parked():
+    world = Card("AB")
+    both = {"A": 12 * GIB, "B": 12 * GIB}
+    world.add("idle", 12, gpus="AB", idle=5, holdings={"resident": both, "movable": both, **IN_PIECES})
+    world.add("asker", 0)
+    world.want("asker", 6)
+    [order] = [each for _, _, given in world.scheduler.log for each in given if isinstance(each, events.Park)]
+    assert order.sizes == {"A": 2 * GIB}
+
+
+@pytest.mark.parametrize(("uses_gpu", "seconds"), [(False, 10), (True, 30)])
+def test_run_all_keeps_its_memory_until_it_leaves_the_gpu_alone_or_has_had_its_turn(uses_gpu, seconds):
+    world = Card(allocation_wait=5, memory_turn=30)
     world.add("run all", 12)
+    world.execute("run all")
     world.add("asker", 0)
     world.want("asker", 8)
-    for _ in range(12):
-        world.execute("run all"), world.idle("run all")
+    while not world.replies and world.now < 60:
+        world.idle("run all"), world.execute("run all")
+        if uses_gpu:
+            world.claim("run all"), world.release("run all")
         world.pass_time(0.5)
-    assert (world.verdicts, world.parks) == ({"asker": "refused"}, [])
-    world.work("run all")
-    assert world.want("asker", 6) == "refused"
+    assert (world.replies, world.parks) == ({"asker": "go"}, ["run all"])
+    assert world.now == pytest.approx(seconds, abs=1)
 
 
 def test_a_higher_class_is_parked_only_after_a_longer_rest():
@@ -60,7 +82,7 @@ def test_a_higher_class_is_parked_only_after_a_longer_rest():
     assert world.want("asker", 8) is None
     assert "held by high (12.0 GiB)" in world.waiting()["asker"]
     world.pass_time(9)
-    assert (world.verdicts, world.parks) == ({"asker": "go"}, ["high"])
+    assert (world.replies, world.parks) == ({"asker": "go"}, ["high"])
 
 
 def test_the_caller_frees_its_cache_before_a_running_kernel_is_parked_but_not_before_an_idle_one_is():
@@ -69,8 +91,17 @@ def test_the_caller_frees_its_cache_before_a_running_kernel_is_parked_but_not_be
     world.add("low", 8, "low")
     world.add("asker", 6)
     world.work("low")
-    assert [world.want("asker", 2), world.want("asker", 4), world.parks] == ["go", "refused", ["idle"]]
+    assert [world.want("asker", size, will_retry=True) for size in (2, 4)] == ["go", "refused"]
+    assert world.parks == ["idle"]
     assert [world.want("asker", 4), world.parks] == ["go", ["idle", "low"]]
+
+
+def test_a_caller_that_would_not_ask_again_is_not_refused():
+    world = Card()
+    world.add("low", 10, "low")
+    world.add("asker", 6)
+    world.work("low")
+    assert (world.want("asker", 4), world.parks) == ("go", ["low"])
 
 
 def test_being_parked_between_a_refusal_and_the_retry_does_not_cost_a_second_refusal():
@@ -78,7 +109,7 @@ def test_being_parked_between_a_refusal_and_the_retry_does_not_cost_a_second_ref
     world.add("low", 10, "low")
     world.add("asker", 6)
     world.work("low")
-    assert world.want("asker", 4) == "refused"
+    assert world.want("asker", 4, will_retry=True) == "refused"
     world.tell(events.ParkAsked("asker"))
     world.settle()
     assert (world.want("asker"), world.want("asker", 4)) == ("go", "go")
@@ -89,14 +120,14 @@ def test_being_parked_late_in_the_retry_does_not_cost_a_second_refusal():
     world.add("equal", 10)
     world.add("asker", 6)
     world.work("equal")
-    assert (world.want("asker", 4), world.want("asker", 4)) == ("refused", None)
+    assert (world.want("asker", 4, will_retry=True), world.want("asker", 4)) == ("refused", None)
     world.pass_time(15)
     world.tell(events.ParkAsked("asker"))
     world.settle()
     assert (world.resident["asker"], world.want("asker", 4)) == (6, None)
 
 
-def test_a_new_broker_takes_a_waiting_allocation_for_a_retry():
+def test_a_new_broker_serves_a_waiting_allocation_once_it_knows_everyone():
     world = Card()
     world.tell(events.Recovering(until=1.5))
     world.add("low", 10, "low")
@@ -104,7 +135,7 @@ def test_a_new_broker_takes_a_waiting_allocation_for_a_retry():
     world.work("low")
     assert world.want("asker", 4) is None
     world.pass_time(2)
-    assert world.verdicts["asker"] == "go"
+    assert world.replies["asker"] == "go"
 
 
 def test_an_exclusive_cell_is_not_parked():
@@ -147,19 +178,19 @@ def test_another_is_tried_when_a_park_does_not_work(outcome):
     world.stubborn["first"] = outcome
     world.want("asker", 8)
     world.pass_time(40 if outcome == "never" else 0)
-    assert (world.verdicts, world.parks) == ({"asker": "go"}, ["second"])
+    assert (world.replies, world.parks) == ({"asker": "go"}, ["second"])
 
 
 def test_a_wake_does_not_take_what_a_cell_was_promised():
     world = Card()
     world.add("sleeper", 10, idle=2)
-    world.add("cell", 0, parks=False)
+    world.add("cell", 0)
     world.enqueue("cell", "12G")
     world.settle()
     assert (world.admitted, world.parks, world.want("sleeper")) == (["cell"], ["sleeper"], None)
     world.idle("cell")
     world.pass_time(0.5)
-    assert world.verdicts == {"sleeper": "go"}
+    assert world.replies == {"sleeper": "go"}
 
 
 @pytest.mark.parametrize(("size", "retry", "outcome"), [(4, None, "go"), (11, "refused", "refused")])
@@ -169,14 +200,14 @@ def test_an_allocation_waits_for_memory_that_is_only_promised(size, retry, outco
     world.add("cell", 0)
     world.enqueue("cell", "8G")
     world.settle()
-    assert (world.admitted, world.want("asker", size), world.want("asker", size)) == (
+    assert (world.admitted, world.want("asker", size, will_retry=True), world.want("asker", size)) == (
         ["cell"],
         "refused",
         retry,
     )
     world.idle("cell")
     world.pass_time(0.5)
-    assert world.verdicts == {"asker": outcome}
+    assert world.replies == {"asker": outcome}
 
 
 def test_contexts_are_freed_last_and_only_by_the_setting():
@@ -188,16 +219,14 @@ def test_contexts_are_freed_last_and_only_by_the_setting():
         assert world.parks == parks
 
 
-def test_idle_memory_is_offered_to_others_and_parked_on_a_drained_gpu():
+def test_idle_memory_is_parked_on_a_drained_gpu():
     world = Card()
     world.add("idle", 4, idle=2)
     world.add("busy", 8, terms=Terms(idle_parking=1))
     world.work("busy")
-    offers = map(world.scheduler.offers().to, world.scheduler.kernels.values())
-    assert list(offers) == [{"A": 0}, {"A": 4 * GIB}]
     world.tell(events.DrainChanged(frozenset("A")))
     world.pass_time(15)
-    assert (world.parks, world.scheduler.offers().total) == (["idle"], {})
+    assert world.parks == ["idle"]
 
 
 def test_among_several_users_a_reading_is_not_taken_on_trust():
@@ -208,7 +237,7 @@ def test_among_several_users_a_reading_is_not_taken_on_trust():
     lie = events.Demand(0, 1, 0, "allocation", {"A": 2 * GIB}, free={"A": 0})
     world.tell(events.MemoryChanged("asker", events.Holdings(demand=lie)))
     world.settle()
-    assert (world.verdicts, world.parks) == ({"asker": "go"}, [])
+    assert (world.replies, world.parks) == ({"asker": "go"}, [])
 
 
 def test_a_cell_that_its_own_kernel_leaves_no_room_for_is_refused():
@@ -225,7 +254,7 @@ def test_a_wake_that_keeps_failing_does_not_block_the_line():
         demand = events.Demand(0, 0, attempt, "wake", {"A": GIB})
         world.tell(events.MemoryChanged("failing", events.Holdings(demand=demand)))
         world.want("asker", 2) if attempt == 1 else world.pass_time(0.5)
-    assert world.verdicts == {"asker": "go"}
+    assert world.replies == {"asker": "go"}
 
 
 def test_a_kernel_wakes_whole_after_its_sites_limit_was_lowered():
@@ -244,3 +273,52 @@ def test_memory_parked_from_made_up_gpus_does_not_use_up_the_host_budget():
     world.add("boaster", 0, user="other", holdings={"parked": dict.fromkeys("XYZ", 1 << 60)})
     world.add("asker", 0)
     assert world.want("asker", 8) == "go"
+
+
+def test_a_high_kernel_that_an_exclusive_cell_holds_gives_way_to_its_wake():
+    world = Card()
+    world.add("exclusive", 10, idle=2)
+    world.add("high", 0, "high")
+    world.want("high", 10)
+    world.enqueue("exclusive", exclusive=True)
+    world.run(0.1)
+    world.work("high")
+    assert (world.admitted, world.want("exclusive"), world.parks) == (
+        ["exclusive"],
+        "go",
+        ["exclusive", "high"],
+    )
+
+
+@pytest.mark.parametrize(("size", "reply"), [(3, "go"), (5, "refused")])
+@pytest.mark.parametrize("is_parked", [False, True])
+def test_memory_that_cannot_move_is_given_only_if_everyone_still_fits(size, reply, is_parked):
+    world = Card()
+    world.add("trainer", 12, idle=20)
+    if is_parked:
+        world.tell(events.ParkAsked("trainer"))
+        world.settle(), world.parks.clear()
+    world.add("fixed", 0, parks=False)
+    assert (world.want("fixed", size), world.parks) == (reply, [])
+
+
+def test_an_allocation_fails_once_a_neighbour_has_long_failed_to_be_parked():
+    world = Card(allocation_wait=5)
+    world.add("capturing", 12, idle=20)
+    world.stubborn["capturing"] = "capturing"
+    world.add("asker", 0)
+    assert world.want("asker", 8) is None
+    world.pass_time(7)
+    assert world.replies == {"asker": "refused"}
+    assert world.want("asker", 6) == "refused"
+
+
+def test_many_requests_are_served_at_once():
+    world = Card()
+    for name in "abcd":
+        world.add(name, 4)
+        world.stubborn[name] = "never"
+    world.pass_time(2)
+    for name in "xyz":
+        world.add(name, 0), world.want(name, 4)
+    assert [kernel.id for kernel in world.scheduler.kernels.values() if kernel.memory.leaving] == [*"abc"]
