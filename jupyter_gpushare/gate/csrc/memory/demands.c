@@ -21,7 +21,7 @@ static _Atomic uint32_t turn_taken; /* A futex. */
 static _Atomic uint64_t gave_up_at, heard_at;
 static struct { /* Belongs to whoever has the turn. */
   uint32_t serial, episode;
-  uint64_t began, silent_since;
+  uint64_t began, replied_at, silent_since;
   bool has_spoken;
 } asked;
 
@@ -31,7 +31,7 @@ bool demands_take_turn(bool (*is_wanted)(void)) {
     futex_wait(&turn_taken, true, TURN_POLL);
   }
   asked.episode++;
-  asked.began = now_ns();
+  asked.began = asked.replied_at = now_ns();
   asked.silent_since = 0;
   asked.has_spoken = false;
   return true;
@@ -80,6 +80,7 @@ int demands_await_reply(bool (*is_wanted)(void)) {
     if (!is_wanted()) return ABANDONED;
     if (word >> REPLY_BITS == asked.serial) {
       int reply = word % (1u << REPLY_BITS);
+      asked.replied_at = now_ns();
       if (reply != REPLY_CANCELLED) return reply;
       /* The broker waits for the demand to end. */
       interrupts_cancel_waits();
@@ -95,7 +96,7 @@ int demands_await_reply(bool (*is_wanted)(void)) {
 bool demands_may_wait_for_a_broker(void) {
   uint64_t now = now_ns();
   if (gave_up_at > heard_at && now - gave_up_at < SILENCE_REMEMBERED) return false;
-  bool is_new_silence = asked.silent_since < heard_at && now - asked.began < RELAPSES_LIMIT;
+  bool is_new_silence = asked.silent_since < heard_at && now - asked.replied_at < RELAPSES_LIMIT;
   if (!asked.silent_since || is_new_silence) asked.silent_since = now;
   if (now - asked.silent_since < SILENCE_LIMIT) return true;
   gave_up_at = now;

@@ -52,9 +52,11 @@ void host_copies_abandon(struct host_copy *copy) {
 
 /* Where the advice is not known, the pages merely stay. */
 static bool advise(const struct host_copy *copy, int advice, bool (*is_hurried)(void)) {
-  for (size_t offset = 0; offset < copy->size; offset += STEP_BYTES) {
+  /* A step that ended inside a huge page would split it. */
+  for (uintptr_t start = (uintptr_t)copy->bytes, end = start + copy->size, next; start < end; start = next) {
     if (is_hurried()) return false;
-    (void)madvise(copy->bytes + offset, smaller(STEP_BYTES, copy->size - offset), advice);
+    next = smaller(rounded_up(start + 1, STEP_BYTES), end);
+    (void)madvise((void *)start, next - start, advice);
   }
   return true;
 }
