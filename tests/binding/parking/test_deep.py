@@ -149,7 +149,7 @@ def test_with_no_broker_and_no_reading_a_restore_still_waits_for_room(make_site)
     worker = Worker(site).hold(16)
     worker.act("deep park")
     hog, broker = outsider(site, 50), site.status()["broker"]["pid"]
-    site.machine.break_nvml()
+    site.machine.hide_readings(0, memory_totals=True)
     os.kill(broker, signal.SIGSTOP)
     try:
         worker.submit("result = data.is_intact()")
