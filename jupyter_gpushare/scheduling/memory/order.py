@@ -15,6 +15,9 @@ SETTLING_SECONDS = 1.0
 BYTES_A_TURN_SECOND = 1 << 29
 """A tenth of the speed at which memory goes out and comes back."""
 EXPECTED_SECONDS = 5.0
+RECENT_SECONDS = 60.0
+FIRST_SHARE, FURTHER_SHARE = 1 / 2, 1 / 8
+SHORT_CELL_SECONDS = 0.25
 
 
 class Standing(NamedTuple):
@@ -59,6 +62,27 @@ def is_expected(kernel: Kernel, now: float) -> bool:
     return now - max(kernel.memory.hinted_at, began) < EXPECTED_SECONDS
 
 
-def first_to_go(kernel: Kernel, now: float) -> tuple[bool, int, float]:
+def has_just_begun_a_cell(kernel: Kernel, now: float) -> bool:
+    is_early = kernel.executing and now - kernel.memory.cell_changed_at < SHORT_CELL_SECONDS
+    return is_early and bool(kernel.compute.used)
+
+
+def next_share(kernel: Kernel, now: float) -> float:
+    """How much of an idle kernel's memory is parked before others are asked, or 0 if all of it is.
+
+    Among kernels in recent use nobody can tell whose cell comes next, so each gives a part and wakes sooner.
+    """
+    memory = kernel.memory
+    if now - _last_seen(kernel) >= RECENT_SECONDS or not memory.held:
+        return 0
+    parked = sum(memory.holdings.parked.values()) / memory.held
+    return max(FIRST_SHARE, (parked // FURTHER_SHARE + 1) * FURTHER_SHARE)
+
+
+def first_to_go(kernel: Kernel, now: float) -> tuple[bool, int, float, float]:
     """The order among idle kernels: the lowest class first, and in it the longest idle."""
-    return is_expected(kernel, now), -kernel.level, max(kernel.memory.used_gpu_at, kernel.memory.hinted_at)
+    return is_expected(kernel, now), -kernel.level, next_share(kernel, now), _last_seen(kernel)
+
+
+def _last_seen(kernel: Kernel) -> float:
+    return max(kernel.memory.used_gpu_at, kernel.memory.hinted_at)

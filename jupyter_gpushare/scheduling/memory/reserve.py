@@ -1,9 +1,11 @@
 """Parks that nobody waits for.
 
 On a crowded GPU some memory is kept free, so that a wake or a new context seldom waits for a park. Idle
-kernels' contexts are shrunk first, since that copies nothing. Such parks pause while anyone wakes.
+kernels' contexts are shrunk first, since that copies nothing. Such parks pause while anyone wakes, and
+for the first moments of each cell, since their copies delay its own.
 """
 
+import math
 import statistics
 from collections.abc import Collection
 
@@ -12,7 +14,14 @@ from jupyter_gpushare.scheduling.config import Config
 from jupyter_gpushare.scheduling.events import PausePark
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory import parks
-from jupyter_gpushare.scheduling.memory.order import SETTLING_SECONDS, first_to_go, is_expected, is_idle
+from jupyter_gpushare.scheduling.memory.order import (
+    SETTLING_SECONDS,
+    first_to_go,
+    has_just_begun_a_cell,
+    is_expected,
+    is_idle,
+    next_share,
+)
 
 FEWEST_IN_A_CROWD = 6
 RESERVE_IN_KERNELS = 3
@@ -64,7 +73,9 @@ def for_reserve(
         host_room = parks.host_room(kernels, config) - usual
         for kernel in idle:
             stack = kernel.memory.holdings.stack.get(gpu, 0)
-            plan = parks.partial(kernel, "park if idle", {gpu: stack + lack})
+            share, parked = next_share(kernel, now) or 1, sum(kernel.memory.holdings.parked.values())
+            size = min(lack, math.ceil(share * kernel.memory.held) - parked)
+            plan = parks.partial(kernel, "park if idle", {gpu: stack + size})
             if 0 < plan.host_bytes <= host_room:
                 plans[kernel] = plan
                 break
@@ -72,19 +83,20 @@ def for_reserve(
 
 
 def pauses(active: Collection[Kernel], now: float) -> list[PausePark]:
-    """The changes. A park slows a wake threefold."""
+    """The changes."""
     changed = []
     for kernel in active:
         if leaving := kernel.memory.leaving:
-            needs = (other.memory.need for other in active if other is not kernel)
-            pause = not leaving.is_awaited and any(
-                need
-                and need.kind == "wake"
-                and need.is_acting_on_go(now)
-                and need.needed.keys() & leaving.frees.keys()
-                for need in needs
-            )
+            near = (k for k in active if k is not kernel and not k.reach.isdisjoint(leaving.frees))
+            pause = not leaving.is_awaited and any(_would_be_slowed(other, now) for other in near)
             if pause != leaving.is_paused:
                 leaving.is_paused = pause
                 changed.append(PausePark(kernel.id, pause))
     return changed
+
+
+def _would_be_slowed(kernel: Kernel, now: float) -> bool:
+    need = kernel.memory.need
+    return has_just_begun_a_cell(kernel, now) or bool(
+        need and need.kind == "wake" and need.is_acting_on_go(now)
+    )

@@ -3,7 +3,7 @@
 import pytest
 
 from jupyter_gpushare.scheduling import events
-from tests.scheduling.gates import Card
+from tests.scheduling.gates import IN_PIECES, Card
 from tests.scheduling.world import GIB
 
 
@@ -29,6 +29,26 @@ def test_the_reserve_is_filled_again_but_not_from_a_kernel_at_work_or_one_that_i
     world.work("1"), world.hint("2")
     assert world.parks == ["0"]
     assert (world.want("0"), world.parks) == ("go", ["0", "3"])
+
+
+@pytest.mark.parametrize(("idle", "parked"), [(2, [1, 1, 0]), (70, [2, 0, 0])])
+def test_kernels_in_recent_use_each_give_a_part_and_the_long_idle_give_all(idle, parked):
+    world = class_of(8)
+    for name in world.resident:
+        world.extras[name] = IN_PIECES
+        world.report(name)
+    world.now += idle
+    world.pass_time(1)
+    assert [world.parked[name] for name in "012"] == parked
+
+
+def test_a_short_cell_has_the_bus_to_itself():
+    world = class_of(8)
+    world.stubborn["0"] = "never"
+    world.pass_time(2), world.execute("7")
+    assert world.pauses == [("0", True)]
+    world.pass_time(0.5)
+    assert world.pauses == [("0", True), ("0", False)]
 
 
 def test_contexts_are_shrunk_before_anything_is_copied():
@@ -87,7 +107,7 @@ def test_hints_never_park_a_kernel_at_work_and_are_not_shown_as_waits(priority):
 
 def test_a_cell_takes_over_from_a_hint_that_found_no_room():
     world = swapped()
-    world.work("other"), world.hint("parked"), world.execute("parked"), world.settle()
+    world.work("other"), world.pass_time(1), world.hint("parked"), world.execute("parked"), world.settle()
     assert not world.wanted
     world.want("parked"), world.pass_time(1)
     assert "needs 10.0 GiB" in world.waiting()["parked"]

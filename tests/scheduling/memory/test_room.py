@@ -42,7 +42,7 @@ def test_nobody_is_parked_in_vain(why_not):
 
 def test_only_as_much_is_parked_as_is_needed():
     world = Card()
-    world.add("old", 3, idle=20, holdings=IN_PIECES)
+    world.add("old", 3, idle=60, holdings=IN_PIECES)
     world.add("new", 9, idle=5, holdings=IN_PIECES)
     world.add("asker", 0)
     assert (world.want("asker", 6), world.parked) == ("go", {"old": 2, "new": 0, "asker": 0})
