@@ -51,11 +51,6 @@ ENUMS = {
 }
 
 
-class Offer(Struct):
-    uuid = Bytes(UUID_BYTES)
-    bytes = Word(64)
-
-
 class Terms(Struct):
     """What holds on one GPU, which the process may not have used yet."""
 
@@ -81,7 +76,7 @@ class Orders(Struct):
     in_flight_ns = Word(64)  # The work that a stream may have queued; 0 means no bound.
     linger_ns = Word(64)  # How long a claim outlasts the last work.
     host_headroom = Word(64)  # The host RAM that a park must leave.
-    reclaimable = Array(Offer, MAX_DEVICES)  # What idle kernels would give up.
+    retired = Bytes(768)  # An older gate reads an offer here. Zeros mean none.
     move_is_partial = Word(32)
     devices = Array(DeviceOrders, MAX_DEVICES)  # In the order of the report's.
     terms = Array(Terms, MAX_DEVICES)

@@ -77,7 +77,6 @@ class Pages:
     def __init__(self, linger: float, host_headroom: int = 0) -> None:
         self._gpus: list[str] = []
         self._memory: tuple[int, MemoryReport] | None = None
-        self._offered: dict[str, int] = {}
         self._terms: dict[str, tuple[int | None, bool]] = {}
         # Random, so that neither can be mistaken for a dead broker's last.
         self._beats, self._moves = secrets.randbits(32), secrets.randbelow(layout.MOST_MOVES)
@@ -142,17 +141,6 @@ class Pages:
                     if gpu in room:
                         terms.room = max(room[gpu], 0)
                     terms.has_room, terms.asks_first = gpu in room, gpu in ask_first
-
-    def offer_reclaimable(self, reclaimable: Mapping[str, int]) -> None:
-        """What the process may count as free on each GPU, beyond what is."""
-        for gpu in reclaimable:
-            self._offered.setdefault(gpu, 0)
-        for offer, (gpu, offered) in zip(self._orders.reclaimable, self._offered.items(), strict=False):
-            if (size := reclaimable.get(gpu, 0)) != offered:
-                self._offered[gpu] = size
-                with contextlib.suppress(ValueError):  # A client can name a GPU anything.
-                    offer.uuid = uuid.UUID(gpu.removeprefix("GPU-")).bytes
-                    offer.bytes = size
 
     def beat(self) -> None:
         self._orders.heartbeat = self._beats = self._beats + 1

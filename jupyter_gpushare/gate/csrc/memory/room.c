@@ -136,9 +136,3 @@ const struct terms *room_terms(const struct device *device) {
     if (memcmp(terms->uuid, device->uuid, UUID_BYTES) == 0) return terms;
   return &none;
 }
-
-uint64_t room_reclaimable(const struct device *device) {
-  for (unsigned index = 0; index < MAX_DEVICES; index++)
-    if (memcmp(orders->reclaimable[index].uuid, device->uuid, UUID_BYTES) == 0) return orders->reclaimable[index].bytes;
-  return 0;
-}

@@ -43,5 +43,3 @@ void room_end_wait(struct room_wait *wait);
 
 /* What the broker has said of that GPU; zeros if nothing. */
 const struct terms *room_terms(const struct device *device);
-/* What idle kernels would give up there. */
-uint64_t room_reclaimable(const struct device *device);

@@ -15,7 +15,7 @@ ENTRY(cuDeviceTotalMem_v2, cuDeviceTotalMem, 3020, false, (size_t *total, CUdevi
 static uint64_t free_on(const struct device *device, uint64_t by_driver) {
   const struct terms *terms = room_terms(device);
   if (terms->has_room) return less_by(smaller(terms->room, device->total), device->held);
-  return less_by(smaller(by_driver + room_reclaimable(device), device->total), holdings_away(device));
+  return less_by(by_driver, holdings_away(device));
 }
 
 ENTRY(cuMemGetInfo_v2, cuMemGetInfo, 3020, false, (size_t *available, size_t *total),
