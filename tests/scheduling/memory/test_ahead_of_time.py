@@ -45,7 +45,7 @@ def test_kernels_in_recent_use_each_give_a_part_and_the_long_idle_give_all(idle,
 def test_a_short_cell_has_the_bus_to_itself():
     world = class_of(8)
     world.stubborn["0"] = "never"
-    world.pass_time(2), world.execute("7")
+    world.pass_time(2), world.execute("7"), world.settle()
     assert world.pauses == [("0", True)]
     world.pass_time(0.5)
     assert world.pauses == [("0", True), ("0", False)]
