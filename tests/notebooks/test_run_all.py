@@ -12,7 +12,8 @@ from nbclient import NotebookClient
 from nbclient.exceptions import CellExecutionError
 from nbformat.v4 import new_code_cell, new_notebook
 
-NOTEBOOKS = Path(__file__).parents[2] / "notebooks"
+ROOT = Path(__file__).parents[2]
+NOTEBOOKS = ROOT / "notebooks"
 
 
 def run_all(notebook, site):
@@ -82,6 +83,13 @@ def test_the_tour_runs(site):
     assert text["queue"] == "42"
     assert "low priority" in text["priority"]
     assert "Detached" in text["detach"]
+
+
+def test_the_readmes_first_cell_runs_as_pasted(site):
+    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    notebook = new_notebook(cells=[new_code_cell(source)])
+    run_all(notebook, site)
+    assert "is now cuda:0" in shown(notebook.cells[0])
 
 
 @pytest.mark.parametrize("mistake", ["%gpushare attach --gpu 9", "%%gpushare --memory 1T\npass"])
