@@ -48,7 +48,7 @@ class Client:
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(False)
         self._replies = self.socket.makefile("rb")
-        rig.loop.run_until_complete(
+        self.brokers_end, _ = rig.loop.run_until_complete(
             rig.loop.connect_accepted_socket(
                 lambda: Connection(rig.service, rig.site, rig.rate_limits), theirs
             )
@@ -124,6 +124,9 @@ class Rig:
             self.ask(wire.Detach(member))
         for client in self._clients:
             client.close()
+            # The broker is not reading from one that waits for its rate limit, and would not see it go.
+            client.brokers_end.close()
+        self.turn()
         self.store.close()
         self.loop.close()
         assert not self.errors
