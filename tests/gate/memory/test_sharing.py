@@ -21,6 +21,7 @@ SHARE = f"{GET_HANDLE}; result = child({OPEN_HANDLE!r} % handle.raw).result"
 ALLOCATOR = """
 int allocate(int (*call)(void *, long), void *at, long size) { return call(at, size) + 1; }
 int ask(int (*call)(void *, long, long), void *out, long what, long at) { return call(out, what, at) + 1; }
+int share(int (*call)(void *, long, int, long), void *out, long what) { return call(out, what, 1, 0) + 1; }
 """
 
 
@@ -57,6 +58,22 @@ def test_exported_memory_stays_and_the_rest_moves_only_on_request(make_site):
     assert (worker.parked(), "shares GPU memory" in worker.row()["stays_resident"]) == (0, True)
     assert worker.act("park") == parked_all_but(8, 4)
     assert worker.evaluate("data.is_intact() and shared.is_intact()") is True
+
+
+def test_pytorchs_expandable_segments_keep_only_what_is_sent_in_place(make_site):
+    site = make_site(settings={"idle_parking_seconds": 1})
+    worker = Worker(site)
+    sharing = f"""
+        shared, torch = Data(4, map_handles([handle := create(4)], 4)), {library(site, "libc10_cuda.so")}
+        result = [torch.share(gpu.cuda.cuMemExportToShareableHandle, byref(file := c_int()), handle)]
+        importing = gpu.cuda.cuMemImportFromShareableHandle
+        result.append(torch.share(importing, byref(imported := c_uint64()), c_size_t(file.value)))
+        gpu.write(map_handles([imported], 4) + MIB, b'sent')
+    """
+    assert worker.run(sharing) == [1, 1]
+    worker.hold(8)
+    eventually(lambda: worker.parked() == 8)
+    assert worker.evaluate("data.is_intact(), gpu.read(shared.address + MIB, 4)") == (True, b"sent")
 
 
 def test_memory_meant_for_a_network_card_stays_though_the_driver_objects(site):

@@ -6,6 +6,7 @@
 #include "intercept/entries.h"
 #include "memory/barrier.h"
 #include "memory/calls.h"
+#include "memory/hazards.h"
 #include "memory/peers.h"
 #include "memory/room.h"
 
@@ -45,7 +46,7 @@ static enum duty duty_of(const char *name) {
 }
 
 static CUresult done(enum duty duty, CUresult result) {
-  if (duty == SHARES && result == CUDA_SUCCESS) holdings_note_hazards(HAZARD_SHARING);
+  if (duty == SHARES && result == CUDA_SUCCESS) hazards_note_sharing();
   if (duty == SHARES_BY_IPC && result == CUDA_SUCCESS) holdings_note_hazards(HAZARD_IPC);
   return duty == COPIES ? peers_explain(result) : result;
 }

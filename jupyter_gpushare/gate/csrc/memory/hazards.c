@@ -14,6 +14,7 @@ static const char *const nccl[] = {"/libnccl", NULL};
 static const char *const unforgiving[] = {"/libtensorflow", "/_pywrap_tensorflow", "/jaxlib/", "/xla_cuda_plugin",
                                           NULL};
 static const char *const bypassing[] = {"/libnvoptix.so", "/libnvidia-encode.so", "/libnvidia-opticalflow.so", NULL};
+static const char *const pytorch_allocator[] = {"/libc10_cuda", NULL};
 static const char *const video_decoder[] = {"/libnvcuvid.so", NULL};
 static const char *const jpeg_decoder[] = {"/libnvjpeg.", "/libnvjpeg-", NULL};
 
@@ -54,6 +55,11 @@ bool hazards_note_if_nccl_calls(void) {
   if (!hazards_is_called_from(nccl, FRAMES_TO_CALLER)) return false;
   holdings_note_hazards(HAZARD_NCCL);
   return true;
+}
+
+/* PyTorch's allocator only sends tensors. Others may go on to give any buffer to a network card, unseen. */
+void hazards_note_sharing(void) {
+  holdings_note_hazards(hazards_is_called_from(pytorch_allocator, FRAMES_TO_CALLER) ? HAZARD_IPC : HAZARD_SHARING);
 }
 
 bool hazards_failure_is_fatal(void) { return hazards_is_called_from(unforgiving, MOST_FRAMES); }

@@ -7,6 +7,8 @@ bool hazards_is_called_from(const char *const *names, int frames);
 
 /* NCCL shares its buffers between processes, by whichever means its version prefers. */
 bool hazards_note_if_nccl_calls(void);
+/* When memory is exported or imported by its handle. */
+void hazards_note_sharing(void);
 /* At an allocation. True if it is the video decoder's library that asks, for JPEG or for video. */
 bool hazards_note_if_decoder_calls(void);
 /* TensorFlow and XLA abort the process when a launch or a copy fails. */

@@ -7,6 +7,7 @@
 #include "memory/allocations.h"
 #include "memory/cap.h"
 #include "memory/contexts.h"
+#include "memory/hazards.h"
 #include "memory/remap.h"
 #include "memory/retries.h"
 
@@ -159,25 +160,28 @@ ENTRY(cuMemGetAllocationPropertiesFromHandle, cuMemGetAllocationPropertiesFromHa
 /* For good: nothing tells when the other side has let go. */
 static CUmemHandle shared_handle_for(CUmemHandle name) {
   struct block *block = blocks_find_handle(name);
-  holdings_note_hazards(HAZARD_SHARING);
   if (!block) return name;
   blocks_fix_in_place(block);
   return block->handle;
 }
 
+#define SHARING(call)     \
+  hazards_note_sharing(); \
+  ON_TABLE(call)
+
 ENTRY(cuMemExportToShareableHandle, cuMemExportToShareableHandle, 10020, false,
       (void *shareable, CUmemHandle name, int type, uint64_t flags),
-      ON_TABLE(real(shareable, shared_handle_for(name), type, flags)))
+      SHARING(real(shareable, shared_handle_for(name), type, flags)))
 
 ENTRY(cuMulticastBindMem, cuMulticastBindMem, 12010, false,
       (CUmemHandle group, size_t at, CUmemHandle name, size_t offset, size_t size, uint64_t flags),
-      ON_TABLE(real(group, at, shared_handle_for(name), offset, size, flags)))
+      SHARING(real(group, at, shared_handle_for(name), offset, size, flags)))
 
 ENTRY(cuMulticastBindMem_v2, cuMulticastBindMem, 13010, false,
       (CUmemHandle group, CUdevice device, size_t at, CUmemHandle name, size_t offset, size_t size, uint64_t flags),
-      ON_TABLE(real(group, device, at, shared_handle_for(name), offset, size, flags)))
+      SHARING(real(group, device, at, shared_handle_for(name), offset, size, flags)))
 
 ENTRY(cuLogicalEndpointBindMem, cuLogicalEndpointBindMem, 13030, false,
       (uint32_t endpoint, CUdevice device, uint64_t at, CUmemHandle name, uint64_t offset, uint64_t size,
        uint64_t flags),
-      ON_TABLE(real(endpoint, device, at, shared_handle_for(name), offset, size, flags)))
+      SHARING(real(endpoint, device, at, shared_handle_for(name), offset, size, flags)))
