@@ -3,7 +3,7 @@
 from tests.site import PATIENCE_SECONDS, eventually
 
 CARD = 2 << 30
-FILL = "data = gpu.allocate(1 << 30)\ngpu.write(data, b'kept')"
+FILL = "data = gpu.allocate(256 << 20)\ngpu.write(data, b'kept')"
 
 
 def parked_bytes(site):

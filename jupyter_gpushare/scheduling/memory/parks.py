@@ -70,8 +70,9 @@ def end(kernel: Kernel, outcome: MoveOutcome, config: Config, now: float) -> Non
 def could_be_parked(kernel: Kernel, now: float) -> bool:
     """Now or soon. Otherwise all that it holds counts as memory that cannot be moved."""
     memory = kernel.memory
+    # On a loaded host a park that is overdue may only be slow.
     is_stuck = memory.spared_until > now + RETRY_SECONDS or (
-        memory.leaving and memory.leaving.is_overdue(now)
+        memory.leaving and memory.leaving.is_overdue(now - GIVEN_UP_SECONDS)
     )
     return kernel.why_it_stays is None and not is_stuck
 

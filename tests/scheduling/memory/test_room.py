@@ -313,6 +313,18 @@ def test_an_allocation_fails_once_a_neighbour_has_long_failed_to_be_parked():
     assert world.want("asker", 6) == "refused"
 
 
+def test_an_allocation_outlasts_a_slow_park_but_not_one_that_never_ends():
+    world = Card()
+    world.add("slow", 14, idle=20)
+    world.stubborn["slow"] = "never"
+    world.add("asker", 0)
+    world.want("asker", 4)
+    world.pass_time(90)
+    assert world.replies.get("asker") is None
+    world.pass_time(15)
+    assert world.replies == {"asker": "refused"}
+
+
 def test_many_requests_are_served_at_once():
     world = Card()
     for name in "abcd":
