@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from jupyter_gpushare.simulator.machine import SimulatedMachine
 from tests.simulator.processes import CARD_MEMORY, CONTEXT_MEMORY, MIB, Processes
 
@@ -114,17 +116,20 @@ def test_a_forked_child_does_not_keep_its_dead_parents_memory(processes: Process
         os.kill(child, signal.SIGKILL)
 
 
-def test_a_context_that_lacks_room_spoils_later_ones_until_a_reset(processes: Processes) -> None:
+@pytest.mark.parametrize(("left", "later"), [(12 << 20, 719), (32 << 20, 0)])
+def test_a_context_that_lacks_room_can_spoil_all_later_ones(
+    processes: Processes, left: int, later: int
+) -> None:
     assert processes.run(f"""
         gpu = Gpu()
-        filling = gpu.allocate(free_memory() - {CONTEXT_MEMORY // 2})
+        filling = gpu.allocate(free_memory() - {left})
         def attempt(): report(cuda.cuCtxCreate_v2(byref(c_void_p()), 0, 0))
         attempt()
         gpu.free(filling)
         attempt()
         must("cuDevicePrimaryCtxReset_v2", 0)
         attempt()
-    """) == [2, 719, 0]
+    """) == [2, later, later]
 
 
 def test_a_contexts_stack_follows_its_limit(tmp_path) -> None:

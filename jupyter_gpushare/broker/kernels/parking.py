@@ -157,8 +157,10 @@ class Mover:
     def _tell_holdings(self, member: Member) -> None:
         self._sources[member] = sources_of(member)
         holdings = read_holdings(member)
-        if holdings != self._scheduler.kernels[member.id].memory.holdings:
+        if holdings != (known := self._scheduler.kernels[member.id].memory.holdings):
             self._handle(MemoryChanged(member.id, holdings))
+            if known.demand and known.demand.kind == "context" and not holdings.demand:
+                self.offers.refresh()
 
     def _has_ended(self, member: Member, move: _Move) -> bool:
         living = {member.checkpointer, *member.gates.values()}

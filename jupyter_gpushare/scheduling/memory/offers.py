@@ -33,6 +33,14 @@ class Offers:
         self._cards = {gpu: _sum_up(gpu, here) for gpu, here in on.items()}
         self.ask_first = frozenset(parked)
         """Where free memory may be room that a parked kernel needs."""
+        needs = (kernel.memory.need for kernel in kernels)
+        self.ask_always = {
+            gpu
+            for need in needs
+            if need and need.kind == "context" and need.reply == "go"
+            for gpu in need.needed
+        }
+        """Where a context is being made. If its room were taken, its process might never make one."""
         self.keep_host_pages: set[str] = set()
         """They will probably be parked again, and a park into used pages is nearly twice as fast."""
         host_room = parks.host_room(kernels, config) if parked else 0

@@ -11,6 +11,7 @@ from jupyter_gpushare.scheduling.kernel import Kernel, some
 from jupyter_gpushare.scheduling.kernels import Kernels
 
 LARGEST_CONTEXT = 2 << 30
+CONTEXTS_IN_A_CARD = 64
 # A sample and the gates' counts are not of one instant, so a single one can be far out.
 SAMPLES_OF_CAPACITY = 3
 
@@ -57,13 +58,14 @@ class Readings:
         return {gpu: statistics.median_low(known) for gpu, known in self._capacities.items()}
 
     def context_size(self, gpu: str) -> int:
-        """Going by the kernels that have one there, or 0."""
+        """Going by the kernels that have one there, or else by the card's size."""
         sizes = [
             memory.sampled[gpu] + memory.holdings.shrunk.get(gpu, 0) - memory.holdings.resident.get(gpu, 0)
             for kernel in self._everyone.near([gpu])
             if gpu in (memory := kernel.memory).sampled and kernel.info.gated and not memory.leaving
         ]
-        return min(statistics.median_low([size for size in sizes if size > 0] or [0]), LARGEST_CONTEXT)
+        guess = (self._cards.total(gpu) or 0) // CONTEXTS_IN_A_CARD
+        return min(statistics.median_low([size for size in sizes if size > 0] or [guess]), LARGEST_CONTEXT)
 
     def promised(self, kernel: Kernel, gpu: str) -> int:
         """What its running cell asked for and has not yet taken. One that waits again has no promise."""

@@ -54,8 +54,10 @@ class Mover(Puppet):
         assert report.move_outcome == "done"
         return time.perf_counter() - began
 
-    def offer(self, room=None, ask_first=(), keeps_host_pages=False):
-        self.pages.offer({} if room is None else {self.gpus[0]: room * MIB}, ask_first, keeps_host_pages)
+    def offer(self, room=None, ask_first=(), keeps_host_pages=False, ask_always=()):
+        self.pages.offer(
+            {} if room is None else {self.gpus[0]: room * MIB}, ask_first, keeps_host_pages, ask_always
+        )
         self.nudge()
 
     def demand(self):

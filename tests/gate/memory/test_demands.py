@@ -92,6 +92,24 @@ def test_a_context_that_has_lacked_room_can_still_be_made(make_mover):
     assert mover.hold(4).is_intact()
 
 
+def test_a_process_whose_first_attempt_spoilt_the_rest_is_told_to_restart(make_mover, capfd):
+    mover = make_mover(has_context=False, memory=card(0, contexts=2))
+    Outsider(mover.site).hold(CONTEXT - 12)
+    mover.submit("try: gpu.context\nexcept DriverError as error: result = error.code")
+    mover.reply("go"), mover.reply("go")
+    assert mover.result() == 719
+    assert "Restart the kernel" in capfd.readouterr().err
+
+
+def test_any_allocation_asks_first_while_anothers_context_is_being_made(make_mover):
+    mover = make_mover()
+    mover.offer(ask_always=mover.gpus)
+    mover.submit("allocate(4); result = None")
+    assert asked(mover) == ("allocation", 4, False)
+    mover.reply("go")
+    assert mover.result() is None
+
+
 FIXED = [
     "made('cuMemAllocAsync', c_size_t(4 * MIB), None)",
     "made('cuArrayCreate_v2', struct.pack('2Q2i', 2048, 2048, 1, 1))",

@@ -91,31 +91,21 @@ static bool has_primary(CUdevice device) {
 }
 
 /* An attempt at a context that lacked room can leave every later one failing with LAUNCH_FAILED, which the runtime
- * reports as "busy or unavailable". So the device is reset first, if it has nothing to lose. */
+ * reports as "busy or unavailable". Not even a reset ends that. */
 static _Atomic uint32_t lacked_room; /* A set of ordinals. */
-
-static void begin_attempt(CUdevice device) {
-  unsigned flags;
-  int active;
-  pthread_mutex_lock(primary_lock(device));
-  if (!(lacked_room & bit((unsigned)device % MAX_DEVICES)) || !cuda.reset_primary) return;
-  if (driver.primary_state(device, &flags, &active) != CUDA_SUCCESS || active) return;
-  /* If either fails, the attempt says so. */
-  (void)cuda.reset_primary(device);
-  if (flags && cuda.set_primary_flags) (void)cuda.set_primary_flags(device, flags);
-}
 
 static CUresult end_attempt(CUdevice device, CUresult result) {
   uint32_t own = bit((unsigned)device % MAX_DEVICES);
-  if (result == CUDA_ERROR_LAUNCH_FAILED && (lacked_room & own) && !has_primary(device))
-    result = CUDA_ERROR_OUT_OF_MEMORY;
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && driver.complete) lacked_room |= own;
+  if (result == CUDA_ERROR_LAUNCH_FAILED && (lacked_room & own))
+    complain("gpushare: The GPU was too full when CUDA first tried to start here, and the driver will not try again. "
+             "Restart the kernel.\n");
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) lacked_room |= own;
   else if (result == CUDA_SUCCESS) lacked_room &= ~own;
   pthread_mutex_unlock(primary_lock(device));
   return result;
 }
 
-#define ATTEMPT(ordinal, call) (begin_attempt(ordinal), end_attempt(ordinal, call))
+#define ATTEMPT(ordinal, call) (pthread_mutex_lock(primary_lock(ordinal)), end_attempt(ordinal, call))
 /* A context takes memory, so room may have to be made for it. */
 #define MAKE_CONTEXT(result, ordinal, call)                                                                       \
   WITH_ROOM_FOR(result, ATTEMPT(ordinal, call), .device = link_is_joined() ? holdings_use_device(ordinal) : NULL, \

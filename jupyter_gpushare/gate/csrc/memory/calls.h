@@ -93,8 +93,6 @@ struct copy_3d {
 #define OPTIONAL_CALLS(X)                                                     \
   X(total, "cuDeviceTotalMem_v2", (size_t *, CUdevice))                       \
   X(info, "cuMemGetInfo_v2", (size_t *, size_t *))                            \
-  X(reset_primary, "cuDevicePrimaryCtxReset_v2", (CUdevice))                  \
-  X(set_primary_flags, "cuDevicePrimaryCtxSetFlags_v2", (CUdevice, unsigned)) \
   X(get_limit, "cuCtxGetLimit", (size_t *, int))                              \
   X(set_limit, "cuCtxSetLimit", (int, size_t))                                \
   X(export_file, "cuMemExportToShareableHandle",                              \

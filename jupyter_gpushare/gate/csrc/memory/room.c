@@ -89,17 +89,18 @@ static bool can_wait(struct room_wait *wait) {
   return wait->device || (wait->device = contexts_current(&context));
 }
 
-/* Free memory may be what a parked kernel needs in order to come back. */
-static bool would_take_room_for_good(const struct room_wait *wait) {
-  if (wait->size < SMALLEST_ASKED_FIRST || wait->size > wait->device->total || !is_fixed(wait)) return false;
-  if (wait->is_managed) return false;
-  return room_terms(wait->device)->asks_first && !(wait->is_pooled && pools_spare(wait->device) >= wait->size);
+/* Free memory may be what a parked kernel needs in order to come back, or what another's context is being made in. */
+static bool could_take_anothers_room(const struct room_wait *wait) {
+  if (wait->size < SMALLEST_ASKED_FIRST || wait->size > wait->device->total || wait->is_managed) return false;
+  const struct terms *terms = room_terms(wait->device);
+  if (!terms->asks_always && !(terms->asks_first && is_fixed(wait))) return false;
+  return !(wait->is_pooled && pools_spare(wait->device) >= wait->size);
 }
 
 /* An attempt at a context that lacks room can spoil every later one, so a context always asks. */
 bool room_must_ask_first(struct room_wait *wait) {
   if (!wait->device || wait->granted) return wait->is_untried = false;
-  bool must_ask = wait->is_context || would_take_room_for_good(wait);
+  bool must_ask = wait->is_context || could_take_anothers_room(wait);
   return wait->is_untried = must_ask && link_broker_is_beating() && can_wait(wait);
 }
 

@@ -21,18 +21,17 @@ struct context *context_create(int device) {
     return context;
 }
 
-/* As on an H100: an attempt that got part of its memory leaves the later ones failing. */
+/* As on an H100: an attempt that finds about a fifth of its memory leaves all later ones failing. */
 static CUresult take_slot(int device, struct card *card, struct client **client) {
     if (is_spoilt[device]) return CUDA_ERROR_LAUNCH_FAILED;
     CUresult result = slots_take(card, mps_server(), CONTEXT_MEMORY, client);
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
     uint64_t ticket = card_enter(card);
-    is_spoilt[device] = slots_free_memory(card) > 0;
+    uint64_t free = slots_free_memory(card);
+    is_spoilt[device] = free >= CONTEXT_MEMORY / 6 && free <= CONTEXT_MEMORY / 4;
     card_leave(card, ticket);
     return result;
 }
-
-void context_note_reset(int device) { is_spoilt[device] = false; }
 
 CUresult context_activate(struct context *context) {
     struct card *card = &machine->cards[visible_gpu(context->device)];

@@ -21,8 +21,6 @@ static inline bool context_is_active(const struct context *context) { return con
 /* Not yet active. NULL without memory. */
 struct context *context_create(int device);
 CUresult context_activate(struct context *context);
-/* After one that lacked room, no context can be made on the device until this. */
-void context_note_reset(int device);
 /* Destroys all that it owns. Its queue must have been drained. */
 void context_deactivate(struct context *context);
 

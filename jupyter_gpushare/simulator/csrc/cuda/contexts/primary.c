@@ -46,7 +46,6 @@ ENTRY(cuDevicePrimaryCtxReset_v2, 11000, (int device)) {
     TRY(find_primary(device, &primary));
     queue_drain(&primary->context->queue);
     context_deactivate(primary->context);
-    context_note_reset(device);
     return CUDA_SUCCESS;
 }
 
