@@ -18,7 +18,7 @@ from jupyter_gpushare.scheduling.events import (
 )
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.kernels import Kernels
-from jupyter_gpushare.scheduling.memory import hints, parks, reports, reserve
+from jupyter_gpushare.scheduling.memory import hints, parks, reports, reserve, traffic
 from jupyter_gpushare.scheduling.memory.offers import Offers
 from jupyter_gpushare.scheduling.memory.readings import Readings
 from jupyter_gpushare.scheduling.memory.room import Room, answer
@@ -100,7 +100,7 @@ class MemoryManager:
             instructions += hints.follow(kernel, now)
         instructions += self.room.decide(now)
         instructions += self._park_unasked(now) if is_sample else self._watch_reserve(now)
-        return [*instructions, *reserve.pauses(active, now)]
+        return [*instructions, *traffic.pauses(active, self._cards, now)]
 
     def offers(self) -> Offers:
         return Offers(self._everyone.by_id.values(), self.readings.capacities(), self._config)

@@ -17,7 +17,6 @@ BYTES_A_TURN_SECOND = 1 << 29
 EXPECTED_SECONDS = 5.0
 RECENT_SECONDS = 60.0
 FIRST_SHARE, FURTHER_SHARE = 1 / 2, 1 / 8
-SHORT_CELL_SECONDS = 0.25
 
 
 class Standing(NamedTuple):
@@ -60,11 +59,6 @@ def is_expected(kernel: Kernel, now: float) -> bool:
     """It may be about to use the GPU: someone types in it, or has just begun a cell."""
     began = kernel.memory.cell_changed_at if kernel.executing else -math.inf
     return now - max(kernel.memory.hinted_at, began) < EXPECTED_SECONDS
-
-
-def has_just_begun_a_cell(kernel: Kernel, now: float) -> bool:
-    is_early = kernel.executing and now - kernel.memory.cell_changed_at < SHORT_CELL_SECONDS
-    return is_early and bool(kernel.compute.used)
 
 
 def next_share(kernel: Kernel, now: float) -> float:

@@ -20,6 +20,7 @@ class Plan(NamedTuple):
     order: Park
     frees: Mapping[str, int]
     host_bytes: int
+    may_pause_above: int = 0
 
 
 def whole(kernel: Kernel, kind: MoveKind, deep: bool = False) -> Plan:
@@ -44,7 +45,7 @@ def partial(kernel: Kernel, kind: MoveKind, wanted: Mapping[str, int]) -> Plan:
 def begin(plan: Plan, now: float, is_awaited: bool = True) -> Park:
     memory, kind = plan.kernel.memory, plan.order.kind
     parked = sum(memory.holdings.parked.values())
-    memory.leaving = Leaving(kind, now, plan.frees, plan.host_bytes, parked, is_awaited)
+    memory.leaving = Leaving(kind, now, plan.frees, plan.host_bytes, parked, is_awaited, plan.may_pause_above)
     memory.was_evicted |= kind == "park"
     memory.parked_on_request |= kind == "park as asked"
     return plan.order

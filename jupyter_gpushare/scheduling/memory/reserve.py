@@ -1,8 +1,7 @@
 """Parks that nobody waits for.
 
 On a crowded GPU some memory is kept free, so that a wake or a new context seldom waits for a park. Idle
-kernels' contexts are shrunk first, since that copies nothing. Such parks pause while anyone wakes, and
-for the first moments of each cell, since their copies delay its own.
+kernels' contexts are shrunk first, since that copies nothing.
 """
 
 import math
@@ -11,13 +10,11 @@ from collections.abc import Collection
 
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.config import Config
-from jupyter_gpushare.scheduling.events import PausePark
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory import parks
 from jupyter_gpushare.scheduling.memory.order import (
     SETTLING_SECONDS,
     first_to_go,
-    has_just_begun_a_cell,
     is_expected,
     is_idle,
     next_share,
@@ -79,24 +76,4 @@ def for_reserve(
             if 0 < plan.host_bytes <= host_room:
                 plans[kernel] = plan
                 break
-    return list(plans.values())
-
-
-def pauses(active: Collection[Kernel], now: float) -> list[PausePark]:
-    """The changes."""
-    changed = []
-    for kernel in active:
-        if leaving := kernel.memory.leaving:
-            near = (k for k in active if k is not kernel and not k.reach.isdisjoint(leaving.frees))
-            pause = not leaving.is_awaited and any(_would_be_slowed(other, now) for other in near)
-            if pause != leaving.is_paused:
-                leaving.is_paused = pause
-                changed.append(PausePark(kernel.id, pause))
-    return changed
-
-
-def _would_be_slowed(kernel: Kernel, now: float) -> bool:
-    need = kernel.memory.need
-    return has_just_begun_a_cell(kernel, now) or bool(
-        need and need.kind == "wake" and need.is_acting_on_go(now)
-    )
+    return [plan._replace(may_pause_above=reserve // 2) for plan in plans.values()]

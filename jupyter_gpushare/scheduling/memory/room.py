@@ -25,8 +25,8 @@ from jupyter_gpushare.scheduling.config import NEVER, Config
 from jupyter_gpushare.scheduling.events import Answer, Instruction, Resample
 from jupyter_gpushare.scheduling.kernel import Kernel, some
 from jupyter_gpushare.scheduling.kernels import Kernels
-from jupyter_gpushare.scheduling.memory import parks
-from jupyter_gpushare.scheduling.memory.order import has_just_begun_a_cell, is_in_a_cell, standing
+from jupyter_gpushare.scheduling.memory import parks, traffic
+from jupyter_gpushare.scheduling.memory.order import is_in_a_cell, standing
 from jupyter_gpushare.scheduling.memory.readings import Readings
 from jupyter_gpushare.scheduling.memory.state import REPLY_SECONDS, Need
 from jupyter_gpushare.scheduling.memory.victims import PATIENCE_SECONDS, Victims
@@ -94,8 +94,6 @@ class Room:
         return [Resample()]
 
     def _is_due(self, need: Need, now: float) -> bool:
-        if need.is_hinted and any(has_just_begun_a_cell(k, now) for k in self._everyone.active.values()):
-            return False
         looked_at = need.stalled_at
         if looked_at is None or now - looked_at >= LOOK_AGAIN_SECONDS:
             return True
@@ -242,6 +240,9 @@ class Room:
     def _go(self, kernel: Kernel, need: Need, ledger: _Ledger, now: float) -> list[Instruction]:
         """A cell gets no answer: the queue sees for itself that it fits."""
         need.stalled_at, need.misfits = None, 0
+        if traffic.delays_wake(kernel, need, self._everyone.active.values(), now):
+            ledger.set_aside.update(need.needed)
+            return []
         _grant(kernel, need, ledger)
         if need.kind == "context":
             self._readings.note_context(need.needed)

@@ -55,7 +55,9 @@ class Leaving:
     """The most that it can add to what the kernel has parked."""
     parked_before: int
     is_awaited: bool
-    """Someone waits for the room. Otherwise it gives way to wakes."""
+    """Someone waits for the room. Otherwise it gives way to wakes and cells."""
+    may_pause_above: int
+    """With less than this free, the next wakes would have to wait for it."""
     is_paused: bool = False
 
     def is_overdue(self, now: float) -> bool:

@@ -42,13 +42,28 @@ def test_kernels_in_recent_use_each_give_a_part_and_the_long_idle_give_all(idle,
     assert [world.parked[name] for name in "012"] == parked
 
 
-def test_a_short_cell_has_the_bus_to_itself():
+@pytest.mark.parametrize(("free", "pauses"), [(1, [("0", True), ("0", False)]), (0.5, [])])
+def test_a_short_cell_has_the_bus_to_itself_unless_the_reserve_runs_low(free, pauses):
     world = class_of(8)
-    world.stubborn["0"] = "never"
-    world.pass_time(2), world.execute("7"), world.settle()
-    assert world.pauses == [("0", True)]
+    world.resident["6"], world.stubborn["0"] = 2 - free, "never"
+    world.report("6"), world.pass_time(2), world.execute("7"), world.settle()
+    assert world.pauses == pauses[:1]
     world.pass_time(0.5)
-    assert world.pauses == [("0", True), ("0", False)]
+    assert world.pauses == pauses
+
+
+def test_only_two_kernels_wake_at_a_time():
+    world = Card()
+    for name in "abc":
+        world.add(name, 0)
+        wake = events.Demand(0, 1, 1, "wake", {"A": GIB})
+        world.tell(
+            events.MemoryChanged(name, events.Holdings(parked={"A": GIB}, is_parked=True, demand=wake))
+        )
+    for seconds, told in [(0.01, ["go", "go", None]), (0.5, ["go"] * 3)]:
+        world.now += seconds
+        world.settle()
+        assert [kernel.memory.need.reply for kernel in world.scheduler.kernels.values()] == told
 
 
 def test_contexts_are_shrunk_before_anything_is_copied():
@@ -71,7 +86,7 @@ def test_the_reserve_leaves_host_ram_for_a_swap():
 def test_a_park_that_nobody_waits_for_pauses_while_another_kernel_wakes():
     world = class_of(8)
     world.add("small", 0, holdings={"parked": {"A": GIB // 2}})
-    world.resident["7"], world.stubborn["0"] = 1, "never"
+    world.resident["7"], world.stubborn["0"] = 0.5, "never"
     world.report("7"), world.pass_time(2)
     world.parked["small"], world.extras["small"] = 0.5, {}
     assert (world.want("small"), world.pauses) == ("go", [("0", True), ("0", False)])
