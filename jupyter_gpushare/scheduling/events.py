@@ -101,6 +101,8 @@ class Holdings:
     """What shrinking its contexts would free."""
     shrunk: Mapping[str, int] = field(default_factory=dict)
     """What that has freed."""
+    managed: Mapping[str, int] = field(default_factory=dict)
+    """Of `resident`. It can spill into host RAM."""
     host_spare: int = 0
     """Host RAM that it keeps for its next park."""
 

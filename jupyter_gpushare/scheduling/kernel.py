@@ -81,6 +81,8 @@ class Kernel:
     @property
     def explanation(self) -> str | None:
         if self.cell and self.cell.has_lapsed:
+            if self.cell.was_blocked:
+                return "Its cell is no longer exclusive: it had to wait for another program's memory."
             return "Its cell is no longer exclusive: the site's longest_exclusive has passed."
         if self.compute.orders and self.compute.orders.is_barred:
             return (

@@ -19,6 +19,7 @@ class Card(World):
         self.resident, self.parked, self.wanted, self.extras = {}, {}, {}, {}
         self.parks, self.replies, self.stubborn = [], {}, {}
         self.retrying, self.pauses = set(), []
+        self.nvml_hangs, self.wanted_on = False, {}
         self.gpus, self.homes = gpus, {}
         """Each kernel's memory is on the first GPU that it had."""
         self._numbers = itertools.count(1)
@@ -48,24 +49,26 @@ class Card(World):
         demand = None
         if name in self.wanted:
             episode, kind, size = self.wanted[name]
+            where = self.wanted_on.get(name) or gpu
             demand = events.Demand(
                 0,
                 episode,
                 next(self._numbers),
                 kind,
-                sizes(size),
-                {gpu: int(self.free(gpu) * GIB)},
+                {where: int(size * GIB)} if size else {},
+                {where: int(self.free(where) * GIB)},
                 will_retry=name in self.retrying,
             )
         held, parked = sizes(self.resident[name]), sizes(self.parked[name])
         holdings = events.Holdings(held, held, parked, bool(parked), demand=demand)
         self.tell(events.MemoryChanged(name, replace(holdings, **self.extras[name])))
 
-    def want(self, name, size=None, will_retry=False):
+    def want(self, name, size=None, will_retry=False, kind="allocation", gpu=None):
         """An allocation; or with no size, a wake."""
         self.replies.pop(name, None)
         (self.retrying.add if will_retry else self.retrying.discard)(name)
-        self.wanted[name] = next(self._numbers), "allocation" if size else "wake", size or self.parked[name]
+        self.wanted[name] = next(self._numbers), kind if size else "wake", size or self.parked[name]
+        self.wanted_on[name] = gpu
         self.report(name)
         self.settle()
         return self.replies.get(name)
@@ -75,7 +78,7 @@ class Card(World):
         while self.others:
             self.now += 1e-6
             match self.others.pop(0):
-                case events.Resample():
+                case events.Resample() if not self.nvml_hangs:
                     cards = tuple(card(gpu, self.free(gpu)) for gpu in self.gpus)
                     held = {k: {self.homes[k]: int(size * GIB)} for k, size in self.resident.items() if size}
                     self.tell(events.GpusSampled(self.now, cards, held))

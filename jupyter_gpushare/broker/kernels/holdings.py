@@ -48,6 +48,7 @@ def read_holdings(member: Member) -> Holdings:
         },
         stack=by_gpu(report.stack for report in on_gpu),
         shrunk=by_gpu(report.shrunk for report in reports.values()),
+        managed=by_gpu(report.managed for report in on_gpu),
         host_spare=sum(report.host_spare for report in reports.values()),
     )
 

@@ -42,6 +42,8 @@ class MemoryManager:
                 memory.used_gpu_at = now
             if kernel.compute.is_shut_out or (need and (need.reply is None or need.is_reading_again(now))):
                 memory.turn_began += elapsed
+            if memory.leaving and memory.leaving.is_paused:
+                memory.leaving.paused_for += elapsed
 
     def take(self, event: Event, now: float) -> list[Instruction]:
         activate = self._everyone.activate

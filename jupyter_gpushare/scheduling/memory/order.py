@@ -1,7 +1,8 @@
 """Who is idle, and who goes before whom when memory is short.
 
 All kernels stand in one order: by class, and then by when they began to work or to wait. A kernel keeps its
-place until it has had a whole turn with its memory, and then stands behind everyone who waits. Those that an
+place until it has had a whole turn with its memory, and then stands behind everyone who waits. One that is
+parked before that lends its place for a turn, or it would take the room straight back. Those that an
 exclusive cell holds stand behind every class, since they cannot use memory meanwhile.
 """
 
@@ -33,6 +34,8 @@ def standing(kernel: Kernel, config: Config, now: float) -> Standing:
     level = kernel.level + behind_all * kernel.compute.is_shut_out
     if memory.cell_need and not memory.need:
         return Standing(level, memory.cell_need.since)
+    if memory.was_evicted and memory.need and now - memory.need.since < config.memory_turn:
+        return Standing(level, memory.need.since)
     return Standing(level, math.inf if has_had_its_turn(kernel, config, now) else memory.queued_at)
 
 

@@ -11,6 +11,7 @@ from jupyter_gpushare.scheduling.memory.state import Leaving
 
 RETRY_SECONDS = 1.0
 GIVEN_UP_SECONDS = 30.0
+PASSING: tuple[MoveOutcome, ...] = ("busy", "capturing", "nothing")
 
 
 class Plan(NamedTuple):
@@ -61,10 +62,12 @@ def end(kernel: Kernel, outcome: MoveOutcome, config: Config, now: float) -> Non
         if leaving and leaving.kind != "park" and not memory.need:
             memory.queued_at = memory.turn_began = NEVER  # Its work had ended, and its turn with that.
         return
+    if leaving and leaving.kind == "park as asked":
+        return
     was_only_not_idle = leaving and leaving.kind == "park if idle" and memory.used_gpu_at >= leaving.since
     if was_only_not_idle or not leaving or leaving.since - memory.spared_until > PAUSED_SECONDS:
         memory.failing_since = now
-    may_pass = outcome in ("busy", "capturing") and now - memory.failing_since <= config.allocation_wait
+    may_pass = outcome in PASSING and now - memory.failing_since <= config.allocation_wait
     memory.spared_until = now + (RETRY_SECONDS if may_pass else GIVEN_UP_SECONDS)
 
 

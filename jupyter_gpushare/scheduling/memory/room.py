@@ -9,7 +9,8 @@
    comes first in time, unless a higher class never stops.
 
 Many requests are served at once. Each sets aside the room that it has been given, or that is being made for
-it, and nothing is decided on a reading from before the last move.
+it, and nothing is decided on a reading from before the last move. But a request that has waited a second for
+readings goes by any from that second, so that a slow or restless process holds nobody up.
 
 PyTorch and CuPy take out-of-memory as the signal to free their cache and ask again. So before a kernel at
 work is parked for one of them, its first request is refused, if its own memory could be enough.
@@ -20,6 +21,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from jupyter_gpushare.model.protocol.memory import DemandReply
+from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.config import NEVER, Config
 from jupyter_gpushare.scheduling.events import Answer, Instruction, Resample
@@ -28,13 +30,11 @@ from jupyter_gpushare.scheduling.kernels import Kernels
 from jupyter_gpushare.scheduling.memory import parks, traffic
 from jupyter_gpushare.scheduling.memory.order import is_in_a_cell, standing
 from jupyter_gpushare.scheduling.memory.readings import Readings
-from jupyter_gpushare.scheduling.memory.state import REPLY_SECONDS, Need
+from jupyter_gpushare.scheduling.memory.state import READINGS_TO_REFUSE, REPLY_SECONDS, Need
 from jupyter_gpushare.scheduling.memory.victims import PATIENCE_SECONDS, Victims
 
 READING_LASTS_SECONDS = 0.25
 LOOK_AGAIN_SECONDS = 0.05
-# A neighbour may free memory between a reading and the count of what it holds.
-READINGS_TO_REFUSE = 3
 
 
 @dataclass
@@ -74,6 +74,9 @@ class Room:
         for kernel, need in line:
             if need.is_acting_on_go(now):
                 _grant(kernel, need, ledger)
+                if need.kind == "wake" and now - need.since >= REPLY_SECONDS:
+                    size = format_size(sum(need.needed.values()))
+                    _explain(need, f"its {size} are coming back from host RAM")
         instructions: list[Instruction] = []
         in_line: Counter[str] = Counter()
         for kernel, need in line:
@@ -105,29 +108,33 @@ class Room:
         if now < self._cards.opens_at:
             _explain(need, "the broker has just restarted")
             return []
-        free = self._read(kernel, need, now)
+        put_off_at = now if need.put_off_at is None else need.put_off_at
+        is_late, need.put_off_at = now - put_off_at >= REPLY_SECONDS, None
+        free = self._read(kernel, need, put_off_at if is_late else None, now)
         if isinstance(free, list):
-            ledger.undecided.update(need.needed if need.stalled_at is None else {})
-            return free
+            _explain(need, need.why or ("reading how much memory is free" if is_late else ""))
+            return _put_off(need, put_off_at, ledger) + free
         if need.kind == "context" and need.demand:
             need.needed = {
                 g: max(size, self._readings.context_size(g)) for g, size in need.demand.needed.items()
             }
         if stranded := self._stranded(kernel, need, free, ledger, now):
             _explain(need, f"{stranded.label_for(kernel)} needs the room to go on")
-            is_blurred = any(ledger.coming[gpu] or ledger.granted[gpu] for gpu in free)
-            may_end = is_blurred or (need.kind == "context" and is_in_a_cell(stranded))
-            return _stall(need, now) if may_end else self._misfit(kernel, need, now)
+            if any(ledger.coming[gpu] or ledger.granted[gpu] for gpu in free):
+                return _stall(need, now)
+            if need.kind == "context" and _may_end(stranded, now):
+                return _block(need, now)
+            return self._misfit(kernel, need, now)
 
         room = {
             gpu: size - self._promised(gpu, kernel, now) - ledger.granted[gpu] - ledger.set_aside[gpu]
             for gpu, size in free.items()
         }
-        if all(need.needed[gpu] <= size - ledger.undecided[gpu] for gpu, size in room.items()):
+        undecided = Counter[str]() if is_late else ledger.undecided
+        if all(need.needed[gpu] <= size - undecided[gpu] for gpu, size in room.items()):
             return self._go(kernel, need, ledger, now)
-        if any(ledger.undecided[gpu] for gpu in room):
-            ledger.undecided.update(need.needed if need.stalled_at is None else {})
-            return []
+        if any(undecided[gpu] for gpu in room):
+            return _put_off(need, put_off_at, ledger)
         short = {gpu: need.needed[gpu] - size - ledger.coming[gpu] for gpu, size in room.items()}
         if not (lack := {gpu: size for gpu, size in short.items() if size > 0}):
             return self._await_parks(kernel, need, [], ledger, now)
@@ -136,11 +143,13 @@ class Room:
             need.why = self._readings.shortage(gpu, need.needed[gpu], room[gpu], kernel)
         return self._make_room(kernel, need, free, lack, ledger, now)
 
-    def _read(self, kernel: Kernel, need: Need, now: float) -> dict[str, int] | list[Instruction]:
+    def _read(
+        self, kernel: Kernel, need: Need, late_since: float | None, now: float
+    ) -> dict[str, int] | list[Instruction]:
         """Free memory where it is known; or, if that is out of date, what to do about it."""
-        own = need.demand.free if need.demand else {}
+        own = {g: size for g, size in need.demand.free.items() if g in need.needed} if need.demand else {}
         changed_at = max(self._readings.changed_at(need.needed), need.misfit_at)
-        if own and need.measured_at < max(changed_at, now - READING_LASTS_SECONDS):
+        if own and late_since is None and need.measured_at < max(changed_at, now - READING_LASTS_SECONDS):
             return answer(kernel, need, "again", now)
         # An MPS client's own reading is cut to its limit, which no parking can raise.
         is_doubted = kernel.info.mps_pipe or self._config.serves_several_users
@@ -149,10 +158,12 @@ class Room:
             for gpu in need.needed
             if (is_doubted or gpu not in own) and (size := self._cards.free(gpu)) is not None
         }
-        wanted_since = max(changed_at, need.since)
-        if sampled and self._cards.sampled_at < wanted_since and now - wanted_since < REPLY_SECONDS:
-            return self.resample(wanted_since, now)
-        return {**own, **sampled}
+        wanted_since = min(max(changed_at, need.since), now if late_since is None else late_since)
+        if not sampled or self._cards.sampled_at >= wanted_since:
+            return {**own, **sampled}
+        if late_since is not None and own.keys() >= sampled.keys():
+            return own
+        return self.resample(wanted_since, now)
 
     def _promised(self, gpu: str, asker: Kernel, now: float) -> int:
         """A promise is as good as memory that is held: it gives way to whoever could park that."""
@@ -200,10 +211,9 @@ class Room:
         now: float,
     ) -> list[Instruction]:
         may_park = not kernel.info.observed and kernel.forbidden.isdisjoint(need.needed)
-        victims = Victims(
-            kernel, need, lack, self._everyone.by_id.values() if may_park else (), self._config, now
-        )
-        if plans := victims.idle(self._may_go_deep(need)):
+        kernels = self._everyone.by_id.values() if may_park else ()
+        victims = Victims(kernel, need, lack, kernels, self._may_go_deep(need), self._config, now)
+        if plans := victims.idle():
             return self._await_parks(kernel, need, plans, ledger, now)
         if victims.lacks_only_host_ram():
             _explain(need, f"{need.why}; there is too little host RAM to park them")
@@ -243,6 +253,7 @@ class Room:
         if traffic.delays_wake(kernel, need, self._everyone.active.values(), now):
             ledger.set_aside.update(need.needed)
             return []
+        need.place, need.why = 1, ""
         _grant(kernel, need, ledger)
         if need.kind == "context":
             self._readings.note_context(need.needed)
@@ -251,7 +262,7 @@ class Room:
     def _misfit(self, kernel: Kernel, need: Need, now: float) -> list[Instruction]:
         """A wake or a cell cannot fail, so it waits for someone to leave."""
         if need.kind in ("wake", "cell"):
-            return _stall(need, now)
+            return _block(need, now)
         need.misfits, need.misfit_at = need.misfits + 1, now
         return answer(kernel, need, "refused" if need.misfits >= READINGS_TO_REFUSE else "again", now)
 
@@ -289,6 +300,23 @@ def _grant(kernel: Kernel, need: Need, ledger: _Ledger) -> None:
 def _stall(need: Need, now: float) -> list[Instruction]:
     need.stalled_at = now
     return []
+
+
+def _block(need: Need, now: float) -> list[Instruction]:
+    need.misfits += 1
+    return _stall(need, now)
+
+
+def _put_off(need: Need, since: float, ledger: _Ledger) -> list[Instruction]:
+    need.put_off_at = since
+    ledger.undecided.update(need.needed if need.stalled_at is None else {})
+    return []
+
+
+def _may_end(kernel: Kernel, now: float) -> bool:
+    """Its cell is under way, and waits for no other to end."""
+    cell, need = kernel.cell, kernel.memory.need
+    return is_in_a_cell(kernel) and not (cell and cell.is_queued) and not (need and need.is_blocked(now))
 
 
 def _explain(need: Need, why: str) -> None:

@@ -12,6 +12,9 @@ from jupyter_gpushare.scheduling.events import Demand, Holdings
 REPLY_SECONDS = 1.0
 MOVE_SECONDS = 8.0
 SLOWEST_MOVE_BYTES_A_SECOND = 1 << 28
+# A neighbour may free memory between a reading and the count of what it holds.
+READINGS_TO_REFUSE = 3
+LONG_WAIT_SECONDS = 4.0
 
 
 @dataclass
@@ -29,6 +32,8 @@ class Need:
     answered_at: float = NEVER
     is_hinted: bool = False
     """Nobody waits for this wake yet."""
+    put_off_at: float | None = None
+    """Since when it has waited for a reading, its own or that of a request ahead."""
     stalled_at: float | None = None
     """When it was last looked at, if nothing could be done for it then."""
     misfits: int = 0
@@ -39,6 +44,13 @@ class Need:
 
     def is_acting_on_go(self, now: float) -> bool:
         return self.reply == "go" and now - self.answered_at < _time_to_move(self.needed)
+
+    def is_stalled(self, now: float) -> bool:
+        return self.stalled_at is not None and now - self.since > LONG_WAIT_SECONDS
+
+    def is_blocked(self, now: float) -> bool:
+        """No park can help it, so it waits for another program to end."""
+        return self.is_stalled(now) and self.misfits >= READINGS_TO_REFUSE
 
     def is_reading_again(self, now: float) -> bool:
         return self.reply == "again" and now - self.answered_at < REPLY_SECONDS
@@ -59,9 +71,10 @@ class Leaving:
     may_pause_above: int
     """With less than this free, the next wakes would have to wait for it."""
     is_paused: bool = False
+    paused_for: float = 0
 
     def is_overdue(self, now: float) -> bool:
-        return now - self.since >= _time_to_move(self.frees)
+        return now - self.since - self.paused_for >= _time_to_move(self.frees)
 
 
 @dataclass

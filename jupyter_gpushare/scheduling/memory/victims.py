@@ -33,11 +33,12 @@ class Victims:
         need: Need,
         lack: Mapping[str, int],
         kernels: Collection[Kernel],
+        may_go_deep: bool,
         config: Config,
         now: float,
     ) -> None:
         self._asker, self._need, self._lack, self._config, self._now = asker, need, lack, config, now
-        self._standing = standing(asker, config, now)
+        self._standing, self._may_go_deep = standing(asker, config, now), may_go_deep and not need.is_hinted
         # Its own copy is given back as soon as it has woken.
         own = sum(asker.memory.holdings.parked.values()) if need.kind in ("wake", "cell") else 0
         self._host_room = parks.host_room(kernels, config) + own
@@ -49,11 +50,11 @@ class Victims:
             reverse=True,
         )
 
-    def idle(self, may_go_deep: bool) -> list[Plan] | None:
+    def idle(self) -> list[Plan] | None:
         idle = self._ready(self._idle)
         if self._need.is_hinted:
-            return self._enough(k for k in idle if not is_in_a_cell(k) and not is_expected(k, self._now))
-        return self._enough(idle) or (self._enough(idle, deeply=True) if may_go_deep else None)
+            return self._enough([k for k in idle if not is_in_a_cell(k) and not is_expected(k, self._now)])
+        return self._enough(idle)
 
     def behind(self) -> list[Plan] | None:
         return self._enough(self._ready([*self._idle, *filter(self._gives_way, self._busy)]))
@@ -97,6 +98,8 @@ class Victims:
         ours, theirs, need = self._standing, standing(kernel, self._config, self._now), kernel.memory.need
         if need and need.is_acting_on_go(self._now):
             return False
+        if need and need.is_blocked(self._now):
+            return True
         if theirs.level != ours.level:
             return theirs.level > ours.level
         if self._need.kind == "cell" or self._now - ours.queued_at < min(
@@ -104,12 +107,11 @@ class Victims:
         ):
             return False
         # One that is ahead but cannot be served has no use for its memory, and keeps its place.
-        is_stalled = need and need.stalled_at is not None and self._now - need.since > 2 * PATIENCE_SECONDS
-        return theirs > ours or bool(is_stalled)
+        return theirs > ours or bool(need and need.is_stalled(self._now))
 
     def _enough(
         self,
-        candidates: Iterable[Kernel],
+        candidates: Collection[Kernel],
         lack: Mapping[str, int] | None = None,
         more_host_room: int = 0,
         deeply: bool = False,
@@ -123,7 +125,8 @@ class Victims:
                 host_room -= plan.host_bytes
                 left = {gpu: size - plan.frees.get(gpu, 0) for gpu, size in left.items()}
         if any(size > 0 for size in left.values()):
-            return None
+            is_last_try = deeply or not self._may_go_deep
+            return None if is_last_try else self._enough(candidates, lack, more_host_room, deeply=True)
         # One that can only go whole may make smaller ones before it needless.
         for plan in reversed(chosen[:-1]):
             if all(left[gpu] + plan.frees.get(gpu, 0) <= 0 for gpu in left):
@@ -133,7 +136,8 @@ class Victims:
 
     def _plan(self, kernel: Kernel, lack: Mapping[str, int], deeply: bool) -> Plan:
         memory, holdings = kernel.memory, kernel.memory.holdings
-        if deeply and holdings.may_be_checkpointed and memory.sampled and not kernel.executing:
+        is_in_use = kernel.executing or kernel.compute.claim or memory.need
+        if deeply and holdings.may_be_checkpointed and memory.sampled and not is_in_use:
             return parks.whole(kernel, "park if idle", deep=True)
         wanted = dict(lack)
         for gpu, movable in holdings.movable.items():

@@ -9,6 +9,7 @@
 - A cell that asks for no memory, and has run before, waits a limited time for what it took then.
 - An exclusive cell stops being so when its site's limit has passed. Its user's next one then leaves other
   users' work alone for as long again, and nobody waits behind it meanwhile. Clearing counts too.
+  It also stops being so when it waits for another program to end, which it would otherwise hold for ever.
 - A measuring cell is exclusive only among its user's kernels. It waits until no other user's is at work, and
   nobody waits behind it.
 """
@@ -43,7 +44,9 @@ class Admission:
             if (cell := kernel.cell) and kernel.is_exclusive:
                 lasted, limit = now - cell.phase_since, kernel.terms.longest_exclusive
                 self._rests_until[kernel.user] = max(now + lasted, self._rests_until.get(kernel.user, now))
-                cell.has_lapsed = cell.phase == "running" and limit is not None and lasted > limit
+                cell.was_blocked = bool(kernel.memory.need and kernel.memory.need.is_blocked(now))
+                is_too_long = limit is not None and lasted > limit
+                cell.has_lapsed = cell.phase == "running" and (is_too_long or cell.was_blocked)
 
     def decide(self, now: float, claims_are_fresh: bool) -> list[Instruction]:
         kernels = self._everyone.active.values()
@@ -58,7 +61,7 @@ class Admission:
             neighbours = [k for k in kernels if k is not kernel and not k.info.observed and gpus & k.reach]
             rivals = [entry for entry in ahead if gpus.intersection(entry[0].info.gpus)]
             cell.size = cell.request.memory or self._expected_memory(kernel, cell, now)
-            shortage = self._memory_shortage(kernel, cell, kernels, claims_are_fresh)
+            shortage = self._memory_shortage(kernel, cell, kernels, claims_are_fresh, now)
             cell.lacks_memory = shortage is not None
             rest = self._rest(kernel, cell, neighbours, now)
             hindrance = (
@@ -90,7 +93,8 @@ class Admission:
             asked, total = self._cards.in_bytes(cell.request.memory, gpu), self._cards.total(gpu)
             caps = self._cards.in_bytes(kernel.info.memory_cap, gpu), self._cards.limit(kernel, gpu)
             cap = min(filter(None, caps), default=0)
-            held = kernel.memory.holdings.resident.get(gpu, 0) + kernel.memory.holdings.parked.get(gpu, 0)
+            own = kernel.memory.holdings
+            held = own.resident.get(gpu, 0) - own.managed.get(gpu, 0) + own.parked.get(gpu, 0)
             head = f"The cell asks for {format_size(asked)}, but"
             if total is not None and asked > total:
                 return f"{head} {self._cards.name(gpu)} has only {format_size(total)}. Ask for less."
@@ -98,9 +102,9 @@ class Admission:
                 left = format_size(max(cap - held, 0))
                 return f"{head} this kernel's cap of {format_size(cap)} leaves {left}. Ask for less."
             # While it waits, only a child could free what it holds.
-            if total is not None and asked > total - held and not kernel.memory.holdings.is_unattended:
-                own = f"this kernel holds {format_size(held)} of the {format_size(total)}"
-                return f"{head} {own} on {self._cards.name(gpu)}. Try `%gpushare release`, or ask for less."
+            if total is not None and asked > total - held and not own.is_unattended:
+                holds = f"this kernel holds {format_size(held)} of the {format_size(total)}"
+                return f"{head} {holds} on {self._cards.name(gpu)}. Try `%gpushare release`, or ask for less."
         return None
 
     def _expected_memory(self, kernel: Kernel, cell: Cell, now: float) -> Size | None:
@@ -123,7 +127,7 @@ class Admission:
         }
 
     def _memory_shortage(
-        self, kernel: Kernel, cell: Cell, kernels: Collection[Kernel], reword: bool
+        self, kernel: Kernel, cell: Cell, kernels: Collection[Kernel], reword: bool, now: float
     ) -> str | None:
         if not cell.size:
             return None
@@ -135,7 +139,7 @@ class Admission:
             waking = [
                 k.memory.need
                 for k in kernels
-                if k.memory.need and k.memory.need.reply == "go" and k is not kernel
+                if k.memory.need and k.memory.need.is_acting_on_go(now) and k is not kernel
             ]
             free = self._readings.unpromised(gpu, free, kernel, kernels) - sum(
                 n.needed.get(gpu, 0) for n in waking

@@ -34,6 +34,8 @@ class Cell:
     """Its reason already says by how much."""
     room_wanted: Mapping[str, int] | None = None
     """Set while memory is all that it waits for."""
+    was_blocked: bool = False
+    """While it was exclusive, it waited for memory that no park could free."""
     has_lapsed: bool = False
     """It goes on, but is no longer exclusive."""
 

@@ -54,8 +54,8 @@ class Process:
         return self.context - self.shrunk + self.total(is_parked=False)
 
     def start_cuda(self):
-        while True:
-            if (yield from self._ask("context", 32, is_fixed=True)) == "refused":
+        for failures in itertools.count():
+            if (yield from self._ask("context", 32 << failures // 2, is_fixed=True)) == "refused":
                 raise OutOfMemory("no context")
             has_room = self.machine.free >= CONTEXT
             self.context = CONTEXT * has_room
