@@ -174,6 +174,7 @@ class Machine(World):
         several = self.random.choice([False, True])
         super().__init__(memory_turn=TURN_SECONDS, serves_several_users=several, **config)
         self.processes, self.running, self.results, self.parking = [], {}, {}, []
+        self.hinted, self.failing_parks = {}, 0
         self.sample_card()
 
     @property
@@ -188,6 +189,10 @@ class Machine(World):
     def start(self, name, program, priority="normal", parks=True):
         self.attach(name, priority, parks=parks, user=self.random.choice(["one", "two"]))
         self.running[name] = program(Process(self, name))
+
+    def execute(self, name, *cell, **more):
+        super().execute(name, *cell, **more)
+        self.obey()
 
     def report(self, kernel):
         own = self.of(kernel)
@@ -226,6 +231,11 @@ class Machine(World):
                     self.sample_card()
                 case events.Park() as order:
                     self.parking.append((self.now + self.random.choice([0, 0.2, 0.6]), order))
+                case events.Wake(kernel):
+                    self.hinted[kernel] = (step for process in self.of(kernel) for step in process.wake())
+                case events.CallOffWake(kernel) if self.hinted.pop(kernel, None):
+                    for process in self.of(kernel):
+                        process._stop_asking()
                 case events.Answer(kernel, demand, reply):
                     for process in self.of(kernel):
                         process.reply = reply if process.demand == demand else process.reply
@@ -237,7 +247,8 @@ class Machine(World):
             own = self.of(order.kernel)
             if order.kernel not in self.declared:
                 continue
-            if order.kind == "park if idle" and any(process.claims or process.demand for process in own):
+            is_in_use = order.kind == "park if idle" and any(p.claims or p.demand for p in own)
+            if is_in_use or (self.failing_parks and self.random.random() < self.failing_parks):
                 self.tell(events.ParkEnded(order.kernel, "busy"))
                 continue
             left = order.sizes["A"] // MIB if order.sizes else TOTAL
@@ -257,6 +268,8 @@ class Machine(World):
                 except (StopIteration, OutOfMemory) as end:
                     self.results[name] = getattr(end, "value", end)
                     del self.running[name]
+            for waking in list(self.hinted.values()):
+                next(waking, None)
             self.now += STEP
             self.end_parks()
             for name, kernel in self.scheduler.active.copy().items():

@@ -1,10 +1,12 @@
 """Seeded mixes of whole programs: every one that fits finishes, and nobody fails to make room for another."""
 
 import contextlib
+import itertools
 import math
 
 import pytest
 
+from jupyter_gpushare.scheduling import events
 from tests.scheduling.memory.programs import (
     CONTEXT,
     TOTAL,
@@ -76,6 +78,44 @@ def notebook(peak, children=0):
     return program
 
 
+def team(peak):
+    """Cells that are hinted at or ask for memory, and whose children work beside them."""
+
+    def child(process, size):
+        yield from process.start_cuda()
+        yield from process.allocate(size)
+        yield from process.work(process.machine.random.choice([0.1, 2, 1.5 * TURN_SECONDS]))
+        process.exit()
+
+    def program(process):
+        machine, name, pick = process.machine, process.kernel, process.machine.random.choice
+        machine.execute(name)
+        yield from process.start_cuda()
+        yield from process.allocate(peak // 4)
+        for _ in range(3):
+            machine.idle(name)
+            for _ in range(pick([0, 1, 3])):
+                yield from sleep(1.5)
+                machine.tell(events.WakeHinted(name))
+                yield from sleep(pick([0, 0.5]))
+            machine.enqueue(
+                name, pick([None, f"{peak // 4}M", f"{peak // 2}M"]), exclusive=not pick(range(6))
+            )
+            while machine.scheduler.kernels[name].cell.phase != "running":
+                yield
+            children = [child(Process(machine, name), peak // 4) for _ in range(pick([0, 1, 2]))]
+            yield from itertools.zip_longest(cell(process), *children)
+        machine.idle(name)
+        return "finished"
+
+    def cell(process):
+        block = yield from process.allocate(peak // 4)
+        yield from process.work(process.machine.random.choice([0.1, 2]))
+        process.free(block)
+
+    return program
+
+
 def trainer(size, seconds=math.inf, pause=0, work=3, after=0):
     def program(process):
         yield from sleep(after)
@@ -109,6 +149,17 @@ def test_every_program_that_fits_finishes(seed):
         names.append("stays")
         machine.start("stays", trainer(stays, seconds=5, after=pick([0, 10])), parks=False)
     assert machine.run_until(names, PATIENCE_SECONDS) == all_finished(names)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_all_finish_with_hints_promises_children_side_by_side_and_parks_that_fail(seed):
+    machine = Machine(seed)
+    pick = machine.random.choice
+    names, machine.failing_parks = [f"kernel {number}" for number in range(pick([2, 3, 4]))], pick([0, 0.3])
+    room = TOTAL - len(names) * 3 * CONTEXT
+    for name in names:
+        machine.start(name, team(room // pick([1, 1, 2])), pick(["high", "normal", "normal", "low"]))
+    assert machine.run_until(names, 400) == all_finished(names)
 
 
 @pytest.mark.parametrize("seed", range(10))
