@@ -69,7 +69,7 @@ class GpuShare(Configurable):
         False, help="Whether idle kernels are checkpointed by the driver when remapping frees too little."
     ).tag(config=True)
     allocation_wait_seconds = Float(
-        30, min=0, max=86400, help="How long an allocation waits for running kernels before it fails."
+        30, min=0, max=86400, help="How long an allocation waits for a kernel that is too busy to be parked."
     ).tag(config=True)
     memory_turn_seconds = Float(
         30, min=1, max=86400, help="How long a running kernel keeps its memory while an equal waits to wake."
