@@ -7,21 +7,38 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from jupyter_gpushare.gate.layout import PAGE_BYTES, PAGES_LAYOUT, Orders, Report
+from jupyter_gpushare.gate.layout import MOVE_KIND_BITS, MOVE_KINDS, PAGE_BYTES, PAGES_LAYOUT, Orders, Report
+
+WAITS = {
+    "allocation": "waiting to allocate",
+    "driver": "waiting to allocate",
+    "context": "waiting for a context",
+    "wake": "waiting to wake",
+}
+
+
+def _last_order(orders: Orders) -> str | None:
+    return list(MOVE_KINDS)[orders.move % (1 << MOVE_KIND_BITS)] if orders.move else None
 
 
 def state_of(orders: Orders, report: Report) -> str:
     if orders.layout != PAGES_LAYOUT:
         return "unknown" if orders.layout else "no broker"
-    if report.park_state in ("leaving", "returning"):
-        return "parking" if report.park_state == "leaving" else "waking"
+    is_ordered_out = orders.move not in (0, report.move_done) and _last_order(orders) != "wake"
+    if report.park_state == "leaving" or (is_ordered_out and report.park_state != "returning"):
+        return "park paused" if orders.park_is_paused else "parking"
+    if report.park_state == "returning":
+        return "waking"
     if report.demand:
-        return "waiting for memory"
+        return WAITS[report.demand_kind]
     if report.park_state == "away":
-        return "parked"
+        devices = report.devices[: report.device_count]
+        if not any(device.memory_parked for device in devices):
+            return "shrunk"
+        return "partly parked" if any(device.memory_movable for device in devices) else "parked"
     if report.claimed:
         return "yielding" if orders.gate % 2 else "running"
-    return "idle"
+    return "keeping host pages" if report.host_spare else "idle"
 
 
 @dataclass(frozen=True)
@@ -32,6 +49,9 @@ class Look:
     resident: int
     parked: int
     host_spare: int
+    shrunk: int = 0
+    is_unforced: bool = False
+    """Whether its last order was a park that its own next GPU call would call off."""
 
 
 class StateReader:
@@ -54,7 +74,7 @@ class StateReader:
                 return None
         except OSError:
             return None
-        report = pages[1]
+        orders, report = pages
         devices = report.devices[: report.device_count]
         return Look(
             state_of(*pages),
@@ -62,6 +82,8 @@ class StateReader:
             sum(device.memory_resident for device in devices),
             sum(device.memory_parked for device in devices),
             report.host_spare,
+            sum(device.shrunk for device in report.parking[: report.device_count]),
+            _last_order(orders) == "park if idle",
         )
 
     def _pages(self) -> tuple[Orders, Report] | None:

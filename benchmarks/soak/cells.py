@@ -4,85 +4,99 @@ from __future__ import annotations
 
 import contextlib
 import os
-import random
-import struct
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from ctypes import byref, c_size_t, c_uint64
 from pathlib import Path
+from types import ModuleType
 
+from benchmarks.soak.blocks import Block, DataChanged, SometimesZeros
+from benchmarks.soak.child import Child
 from jupyter_gpushare.simulator.program import DriverError, Gpu
 
-WORD_BYTES = 4
-# A prime, so that blocks which come back in each other's places differ.
-PATTERN_WORDS = 4099
-# About 1 MiB goes at a time, since fresh host memory is slow to fill.
-PATTERNS_A_PIECE = 64
+# Several, so that a park can take some and leave the rest.
+BLOCKS = 4
 LAUNCH_SECONDS = 0.002
 CHILD_SECONDS = 0.5
-OUT_OF_MEMORY = 2
+DROP_SECONDS = 0.03
 BEGUN_FILE, FORK_FILE, FORKED_FILE = "begun", "fork", "forked"
+# States that the gate's pages do not show. A file of that name exists meanwhile.
+DROPPING, SHARING = "dropping its cache", "sharing with its child"
 
 
-class DataChanged(Exception):
-    pass
+@contextlib.contextmanager
+def _shown_as(state: str) -> Iterator[None]:
+    try:
+        Path(state).touch()
+        yield
+    finally:
+        Path(state).unlink(missing_ok=True)
 
 
 class Work:
-    """Data on the GPU, of which every byte is known at all times."""
+    """Data on the GPU, and a cache that is kept as CuPy's is."""
 
     def __init__(self, size: int, seed: int) -> None:
-        draws = random.Random(seed)
-        self.gpu, self._size = Gpu(), size
-        self._pattern = [draws.getrandbits(30) for _ in range(PATTERN_WORDS)]
-        self._data, self._scratch = c_uint64(), c_uint64()
-        self._allocate(self._data, size)
-        for offset, piece in self._pieces(0):
-            self.gpu.write(self._data.value + offset, piece)
-        # They differ only if an interrupt came between a launch and its counting.
-        self._least_added = self._most_added = 0
+        self.gpu, kinds = Gpu(), [Block] * (BLOCKS - 1) + [SometimesZeros]
+        self.blocks = [kind(self.gpu, size // BLOCKS, seed + place) for place, kind in enumerate(kinds)]
+        self._cache, self._is_dropping = c_uint64(), False
+        cupy = sys.modules["cupy"] = ModuleType("cupy")
+        vars(cupy)["get_default_memory_pool"] = lambda: self
+
+    def start_child(self) -> int:
+        """Its process ID, once it has its context."""
+        self._child = Child(self.gpu)
+        self.share(0)
+        return self._child.process.pid
 
     def compute(self, seconds: float) -> None:
-        Path(BEGUN_FILE).touch()
-        self._most_added += 1
-        self.gpu.add(self._data.value, self._size // WORD_BYTES, 1)
-        self._least_added += 1
+        self._begin()
+        for block in self.blocks:
+            block.change()
         for _ in range(round(seconds / LAUNCH_SECONDS)):
             self.gpu.spin(LAUNCH_SECONDS)
         self.check()
 
     def compute_with_scratch(self, seconds: float, size: int) -> None:
-        Path(BEGUN_FILE).touch()
-        self._allocate(self._scratch, size)
+        """The scratch stays in the cache."""
+        self._begin()
+        self._free_cache()
+        self.gpu.call("cuMemAlloc_v2", byref(self._cache), c_size_t(size))
+        self.gpu.add(self._cache.value, 1, 1)
         self.compute(seconds)
-        self.gpu.free(self._scratch.value)
+
+    def share(self, seconds: float) -> None:
+        self.compute(0)
+        with _shown_as(SHARING):
+            self._child.show(self.blocks[0], seconds)
 
     def check(self) -> None:
-        added = int.from_bytes(self.gpu.read(self._data.value, WORD_BYTES), "little") - self._pattern[0]
-        if not self._least_added <= added <= self._most_added:
-            raise DataChanged(f"{added} was added, and not {self._least_added} to {self._most_added}.")
-        for offset, piece in self._pieces(added):
-            if self.gpu.read(self._data.value + offset, len(piece)) != piece:
-                raise DataChanged(f"The data differs between bytes {offset} and {offset + len(piece)}.")
-        self._least_added = self._most_added = added
+        for block in self.blocks:
+            block.check()
 
-    def _pieces(self, added: int) -> Iterator[tuple[int, bytes]]:
-        """What the data should be, by offset."""
-        piece = (
-            struct.pack(f"<{PATTERN_WORDS}I", *(word + added for word in self._pattern)) * PATTERNS_A_PIECE
-        )
-        for offset in range(0, self._size, len(piece)):
-            yield offset, piece[: self._size - offset]
+    def free_all_blocks(self) -> None:
+        """gpushare calls this from a thread of its own."""
+        if self._cache:
+            self._is_dropping = True
+            try:
+                with _shown_as(DROPPING):
+                    time.sleep(DROP_SECONDS)
+                    self._free_cache()
+            finally:
+                self._is_dropping = False
 
-    def _allocate(self, address: c_uint64, size: int) -> None:
-        """As frameworks do, it asks once more after a refusal."""
-        try:
-            self.gpu.call("cuMemAlloc_v2", byref(address), c_size_t(size))
-        except DriverError as error:
-            if error.code != OUT_OF_MEMORY:
-                raise
-            self.gpu.call("cuMemAlloc_v2", byref(address), c_size_t(size))
+    def _begin(self) -> None:
+        Path(BEGUN_FILE).touch()
+        Path(SHARING).unlink(missing_ok=True)
+        if self._is_dropping:
+            raise DataChanged("A cell has begun while its cache is being dropped.")
+
+    def _free_cache(self) -> None:
+        address, self._cache.value = self._cache.value, 0
+        if address:
+            self.gpu.free(address)
 
 
 def fork_on_request(work: Work) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import socket
+from collections.abc import Iterable
 
 import psutil
 
@@ -13,12 +15,13 @@ from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.model.errors import BrokerError
 from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE
 from jupyter_gpushare.model.host.peers import peer_of
-from jupyter_gpushare.model.protocol.messages import Act, Done
+from jupyter_gpushare.model.protocol.messages import Act, Done, Hint, encode
 from jupyter_gpushare.simulator.machine import MAX_GPUS, SimulatedMachine
 
 MIB = 1 << 20
 # A real driver takes some tens of MiB as it pleases, which must not decide who fits.
 SIMULATED_UNIT, REAL_UNIT = 16 * MIB, 192 * MIB
+SIMULATED_STACK = 4 * MIB
 # So that queues form, and turns pass, within seconds.
 SETTINGS = {"slots_per_gpu": 2, "memory_turn_seconds": 1, "aging_seconds": 2}
 
@@ -41,7 +44,7 @@ class Host(BenchmarkRig):
             self.callback(self.disk.close)
             # Its lock is on that disk.
             self.callback(self.stop_broker)
-            self.machine = self.simulate(MAX_GPUS, 1024 * MIB)
+            self.machine = self.simulate(MAX_GPUS, 1024 * MIB, stack=SIMULATED_STACK)
             self.gpu, *self.gpus_to_lose = self.machine.uuids
             self.unit, self.description = SIMULATED_UNIT, {"GPU": "simulated", "full disk": str(self.disk)}
 
@@ -53,6 +56,10 @@ class Host(BenchmarkRig):
 
     def park(self, kernel_id: str, seconds: float) -> str:
         return call(self.connect(), Act(kernel_id, "park"), Done, seconds).outcome
+
+    def hint(self, kernel_ids: Iterable[str]) -> None:
+        with contextlib.suppress(BrokerError, OSError), self.connect() as connection:
+            connection.sendall(b"".join(encode(Hint(each)) for each in kernel_ids), socket.MSG_NOSIGNAL)
 
     def processes(self) -> list[psutil.Process]:
         """All that the soak has started, and all that they have, but for the filler."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -17,9 +18,19 @@ from jupyter_gpushare.model.errors import BrokerError
 
 PAGES = "shared pages"
 Resources = Counter[str]
-# The broker opens its store when it needs it. ipykernel gives a thread a ZeroMQ socket at its first output,
-# and the thread that says what a cell waits for may not have had any yet.
-OPENED_LATE = Counter({"store": 1, "anon_inode:[eventfd]": 1})
+OPENED_LATE = Counter(
+    {
+        "store": 1,
+        # ipykernel gives a thread a ZeroMQ socket at its first output. One says what a cell waits for, and
+        # one passes on what the gate writes to stderr.
+        "anon_inode:[eventfd]": 2,
+        # From the first deep park on.
+        "/memfd:gpushare-checkpoint (deleted)": 2,
+        # For the block that a child has opened, until that is parked.
+        "/memfd:simulated-gpu-memory (deleted)": 1,
+    }
+)
+HANG_UP_SECONDS = 0.1
 
 
 def resources_of(pid: int) -> Resources:
@@ -36,7 +47,7 @@ def resources_of(pid: int) -> Resources:
                 else re.sub(r":\[\d+]", "", target)
             )
             found["store" if target.endswith(".sqlite") else kind] += 1
-    found[PAGES] = Path(f"/proc/{pid}/maps").read_text().count("memfd:gpushare-")
+    found[PAGES] = len(re.findall("memfd:gpushare-(orders|report)", Path(f"/proc/{pid}/maps").read_text()))
     return found
 
 
@@ -50,34 +61,42 @@ class Audit:
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._kernel: Resources = Counter()
+        self._kernel: defaultdict[bool, Resources] = defaultdict(Counter)
+        """By whether it has a child."""
+        self._child: Resources = Counter()
         self._broker: Resources = Counter()
 
     def remember(self, kernels: Iterable[Kernel]) -> None:
         for kernel in kernels:
-            self._kernel |= resources_of(kernel.process.pid)
+            self._kernel[bool(kernel.child)] |= resources_of(kernel.process.pid)
+            if kernel.child:
+                self._child |= resources_of(kernel.child.pid)
         if broker := self._host.broker():
             self._broker = resources_of(broker.pid)
 
     def search(self, kernels_in_use: Mapping[str, Kernel], spares: Sequence[Kernel]) -> list[str]:
+        children = {name: kernel.child.pid for name, kernel in kernels_in_use.items() if kernel.child}
+        pids = {*children.values(), *(kernel.process.pid for kernel in kernels_in_use.values())}
         try:
             status, broker = self._host.snapshot(), self._host.broker()
             if broker is None:
                 return ["No broker is running."]
+            time.sleep(HANG_UP_SECONDS)  # For it to close the connections that have just asked.
             held = resources_of(broker.pid)
             found = growth("The broker", self._broker, held)
-            if held[PAGES] != 2 * len(kernels_in_use):
-                found.append(f"The broker has {held[PAGES]} shared pages for {len(kernels_in_use)} kernels.")
+            if held[PAGES] != 2 * len(pids):
+                found.append(f"The broker has {held[PAGES]} shared pages for {len(pids)} processes.")
             for name, kernel in kernels_in_use.items():
                 held = resources_of(kernel.process.pid)
-                found += growth(name, self._kernel, held)
+                found += growth(name, self._kernel[bool(kernel.child)], held)
                 if held[PAGES] != 2:
                     found.append(f"{name} has {held[PAGES]} shared pages.")
                 if kernel.forks_done() != kernel.forks:
                     found.append(f"{name} has made {kernel.forks_done()} of {kernel.forks} forks.")
+            for name, pid in children.items():
+                found += growth(f"The child of {name}", self._child, resources_of(pid))
         except (BrokerError, OSError) as error:
             return [str(error)]
-        pids = {kernel.process.pid for kernel in kernels_in_use.values()}
         if sorted(pid for row in status.kernels for pid in row.pids) != sorted(pids):
             found.append(
                 f"The kernels are {sorted(pids)}, but status has {[k.pids for k in status.kernels]}."

@@ -13,6 +13,8 @@ class Kind(Enum):
     FORK = "fork"
     STOP_KERNEL = "kernel stopped"
     KILL_KERNEL = "kernel killed"
+    KILL_CHILD = "child killed"
+    HINTS = "flood of hints"
     STOP_BROKER = "broker stopped"
     KILL_BROKER = "broker killed"
     FULL_DISK = "full disk"
@@ -25,12 +27,19 @@ WEIGHTS = {
     Kind.FORK: 20,
     Kind.STOP_KERNEL: 24,
     Kind.KILL_KERNEL: 8,
+    Kind.KILL_CHILD: 2,
+    Kind.HINTS: 6,
     Kind.STOP_BROKER: 9,
     Kind.KILL_BROKER: 4,
     Kind.FULL_DISK: 6,
     Kind.LOSE_GPU: 1,
 }
-AIMS = ("queued", "waiting for memory", "yielding", "parking", "waking", "running", "parked")
+AIMS = (
+    *("running", "yielding", "queued", "sharing with its child", "keeping host pages"),
+    *("waiting to allocate", "waiting to wake", "waiting for a context"),
+    *("dropping its cache", "parking", "parking ahead", "park paused"),
+    *("shrunk", "partly parked", "parked", "waking", "waking on a hint"),
+)
 ROUND_FAULTS = 100
 SHORT_SECONDS = (0.02, 0.4)
 # Past the limits after which a heartbeat, a queue, a park and a claim are given up.

@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.soak.plan import Kind
+from benchmarks.soak.plan import AIMS, Kind
 from jupyter_gpushare.model.status.views import table
 
 
@@ -43,6 +43,9 @@ class Record:
             self.hits[kind, state] += 1
         self.note(f"{kind.value}: {target}, {state}")
 
+    def hits_in(self, state: str) -> int:
+        return sum(self.hits[kind, state] for kind in Kind)
+
     def count(self, what: str) -> None:
         with self._lock:
             self.counts[what] += 1
@@ -63,12 +66,16 @@ class Record:
     def render(self) -> str:
         with self._lock:
             hits, counts = self.hits.copy(), sorted(self.counts.items())
-        states = sorted({state for _, state in hits})
-        rows = [(kind.value, [hits[kind, state] for state in states]) for kind in Kind]
+        kinds = [kind for kind in Kind if any(hit is kind for hit, _ in hits)]
+        states = sorted({*AIMS, *(state for _, state in hits)})
+        rows = [(state, [hits[kind, state] for kind in kinds]) for state in states]
         rows.append(("all", [sum(column) for column in zip(*(row for _, row in rows), strict=True)]))
         parts = [
             ", ".join(f"{name}: {value}" for name, value in self.setting.items()),
-            table(["Fault", "all", *states], [[name, sum(row), *row] for name, row in rows if any(row)]),
+            table(
+                ["State", "all", *(kind.value for kind in kinds)],
+                [[name, sum(row), *row] for name, row in rows],
+            ),
             table(["Meanwhile", "Count"], counts),
             f"The slowest bystander's cell took {self.slowest_cell:.1f} s.",
             *self.failures,

@@ -22,13 +22,14 @@ from benchmarks.soak.record import Record
 from benchmarks.soak.users import CHECK, HANG_SECONDS, UNSCHEDULED, SoleUser, User, Victim
 from jupyter_gpushare.model.errors import BrokerError
 
-BYSTANDERS, VICTIMS = 3, 2
+# Enough for the card to count as crowded. The first of each has a child.
+BYSTANDERS, VICTIMS = 5, 2
 MOST_SPARES = 3
-# In units of a bystander's data. All want 4, and scratch. One bystander with its scratch fits beside
-# the victims even while they are stopped, so no bystander's allocation is refused with good reason.
-ROOM = 3
+# In units of a bystander's data and stack. All want 8, with their caches. It leaves room for one beside the
+# reserve of three. One fits beside the victims even while they are stopped, so none is rightly refused.
+ROOM = 5.25
 SETTLE_SECONDS = 15
-PARK_GAP_SECONDS = 0.4
+PARK_GAP_SECONDS = 1
 
 
 class Soak:
@@ -40,7 +41,9 @@ class Soak:
         self._wanted_spares = min(faults // 30, MOST_SPARES)
         roles = [User] * BYSTANDERS + [Victim] * VICTIMS + ([SoleUser] if host.gpus_to_lose else [])
         self._users = [
-            role(f"{role.role} {number}", host, record, self._spares, seed)
+            role(
+                f"{role.role} {number}", host, record, self._spares, seed, has_child=number in (0, BYSTANDERS)
+            )
             for number, role in enumerate(roles)
         ]
         self._injector, self._audit = Injector(host, self._users, record, seed), Audit(host)
@@ -91,10 +94,11 @@ class Soak:
         self._audit.remember(self._kernels_in_use().values())
         # The card is filled once every context exists, since their size is not known beforehand.
         self._park_all()
-        room = ROOM * self._host.unit
+        looks = (kernel.gate.look() for kernel in self._kernels_in_use().values())
+        room = int(ROOM * (self._host.unit + max(look.shrunk for look in looks if look)))
         self._host.filler_pid = self._host.fill(self._host.gpu, room, least=room)
         held = sum(user.size() for user in self._users if not isinstance(user, SoleUser))
-        self._record.setting["data"] = f"{held >> 20} MiB in room for {room >> 20}"
+        self._record.setting["data"] = f"{held >> 20} MiB, and contexts' stacks, in room for {room >> 20}"
         self._helpers[1].start()
         self._search()
         self._record.say("ready")
@@ -149,7 +153,7 @@ class Soak:
                     self._spares.put(Kernel(self._host).warm_up())
 
     def _park(self) -> None:
-        """As a user of the panel might. The scheduler alone would park too seldom for faults to meet it."""
+        """As a user of the panel might."""
         draws = random.Random(self._seed)
         while not self._ending.wait(draws.uniform(0, 2 * PARK_GAP_SECONDS)):
             if all(user.is_resting.is_set() for user in self._users):

@@ -68,7 +68,8 @@ class PrivateBroker(contextlib.ExitStack):
         """For the report of a failure."""
         try:
             status = self.snapshot()
-            lines = [*map(repr, (*status.gpus, *status.kernels, *status.queue))]
+            used = [gpu for gpu in status.gpus if gpu.memory_used != 0]
+            lines = [*map(repr, (*used, *status.kernels, *status.queue))]
         except BrokerError as error:
             lines = [f"No status: {error}"]
         return "\n".join([*lines, self.log()[-LOG_TAIL:]])

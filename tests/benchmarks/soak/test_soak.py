@@ -25,8 +25,12 @@ def test_a_short_soak_with_every_kind_of_fault():
     finished = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)
     assert finished.returncode == 0, finished.stdout
     assert re.search(r"^16 faults in \d+ s, 0 failures", finished.stdout, re.MULTILINE)
-    for kind in Kind:
-        assert re.search(rf"^{kind.value} +[1-9]", finished.stdout, re.MULTILINE)
+    headings, totals = (
+        re.split("  +", re.search(rf"^{start}  .*", finished.stdout, re.MULTILINE)[0].strip())[2:]
+        for start in ("State", "all")
+    )
+    assert headings == [kind.value for kind in Kind]
+    assert min(map(int, totals)) >= 1
 
 
 def test_a_plan_follows_its_seed_and_its_limits():
@@ -42,15 +46,26 @@ def test_a_plan_follows_its_seed_and_its_limits():
 @pytest.mark.parametrize(
     "harm",
     [
-        "work.gpu.write(work._data.value + (3 << 20) + 3, b'\\xff')",
-        "work.gpu.add(work._data.value, 1 << 20, 1)",
+        "work.gpu.write(work.blocks[2].address + (3 << 20) + 3, b'\\xff')",
+        "work.gpu.add(work.blocks[0].address, 1 << 20, 1)",
+        "work.compute(0); work.gpu.add(work.blocks[3].address + 4096, 1, 1)",
     ],
-    ids=["one byte", "a repeated launch"],
+    ids=["one byte", "a repeated launch", "old bytes among zeros"],
 )
 def test_changed_data_is_noticed(site, harm):
     worker = Worker(site)
-    assert worker.run("from benchmarks.soak.cells import *\nwork = Work(4 << 20, 1)\nwork.compute(0)") is None
+    assert (
+        worker.run("from benchmarks.soak.cells import *\nwork = Work(16 << 20, 1)\nwork.compute(0)") is None
+    )
     assert worker.run(f"{harm}\ntry: work.check()\nexcept DataChanged: result = 'noticed'") == "noticed"
+
+
+def test_a_child_notices_a_change_to_the_block_that_it_is_shown(site):
+    worker = Worker(site)
+    worker.run("from benchmarks.soak.cells import *\nwork = Work(8 << 20, 1)\nwork.start_child()")
+    harm = "work.gpu.add(work.blocks[0].address + 4096, 1, 1); work.gpu.synchronize()"
+    show = "try: work._child.show(work.blocks[0], 0)\nexcept DataChanged as error: result = str(error)"
+    assert worker.run(f"{harm}\n{show}").startswith("In the child: The data differs")
 
 
 def test_a_leaked_socket_or_page_is_noticed():
