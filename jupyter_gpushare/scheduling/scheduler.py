@@ -97,7 +97,7 @@ class Scheduler:
         return min(delays, default=None)
 
     def offers(self) -> Offers:
-        return self._memory.offers()
+        return self._memory.offers(self._now)
 
     def host_shortage(self, kernel_id: str, deep: bool) -> str | None:
         """Why the budget does not let that kernel be parked."""

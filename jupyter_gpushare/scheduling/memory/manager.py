@@ -104,8 +104,8 @@ class MemoryManager:
         instructions += self._park_unasked(now) if is_sample else self._watch_reserve(now)
         return [*instructions, *traffic.pauses(active, self._cards, now)]
 
-    def offers(self) -> Offers:
-        return Offers(self._everyone.by_id.values(), self.readings.capacities(), self._config)
+    def offers(self, now: float) -> Offers:
+        return Offers(self._everyone.by_id.values(), self.readings.capacities(), self._config, now)
 
     def host_shortage(self, kernel: Kernel, deep: bool) -> str | None:
         room = max(parks.host_room(self._everyone.by_id.values(), self._config), 0)

@@ -20,7 +20,9 @@ class _Card(NamedTuple):
 class Offers:
     """As things stand at one moment."""
 
-    def __init__(self, kernels: Collection[Kernel], capacity: Mapping[str, int], config: Config) -> None:
+    def __init__(
+        self, kernels: Collection[Kernel], capacity: Mapping[str, int], config: Config, now: float
+    ) -> None:
         self._capacity, self._budget = capacity, config.host_budget
         on: defaultdict[str, set[Kernel]] = defaultdict(set)
         parked: defaultdict[str, set[Kernel]] = defaultdict(set)
@@ -37,7 +39,7 @@ class Offers:
         self.ask_always = {
             gpu
             for need in needs
-            if need and need.kind == "context" and need.reply == "go"
+            if need and need.kind == "context" and need.is_acting_on_go(now)
             for gpu in need.needed
         }
         """Where a context is being made. If its room were taken, its process might never make one."""

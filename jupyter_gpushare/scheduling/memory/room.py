@@ -34,7 +34,9 @@ from jupyter_gpushare.scheduling.memory.state import READINGS_TO_REFUSE, REPLY_S
 from jupyter_gpushare.scheduling.memory.victims import PATIENCE_SECONDS, Victims
 
 READING_LASTS_SECONDS = 0.25
+# Each look at a request goes through all the kernels, so those far back in a line that stands still get few.
 LOOK_AGAIN_SECONDS = 0.05
+LOOKED_AT_AFTER_A_MOVE = 4
 
 
 @dataclass
@@ -78,15 +80,17 @@ class Room:
                     size = format_size(sum(need.needed.values()))
                     _explain(need, f"its {size} are coming back from host RAM")
         instructions: list[Instruction] = []
-        in_line: Counter[str] = Counter()
+        in_line, stalled = Counter[str](), Counter[str]()
         for kernel, need in line:
             if need.reply != "go":
                 in_line.update(need.needed.keys())
                 need.place = max((in_line[gpu] for gpu in need.needed), default=1)
-            if need.reply is None and self._is_due(need, now):
+            if need.reply is None and self._is_due(need, stalled, now):
                 instructions += self._serve(kernel, need, ledger, now)
             elif need.is_reading_again(now) and need.stalled_at is None:
                 ledger.undecided.update(need.needed)
+            if need.stalled_at is not None:
+                stalled.update(need.needed.keys())
         return instructions
 
     def resample(self, since: float, now: float) -> list[Instruction]:
@@ -96,13 +100,13 @@ class Room:
         self._resampled_at = now
         return [Resample()]
 
-    def _is_due(self, need: Need, now: float) -> bool:
-        looked_at = need.stalled_at
-        if looked_at is None or now - looked_at >= LOOK_AGAIN_SECONDS:
+    def _is_due(self, need: Need, stalled: Counter[str], now: float) -> bool:
+        if (looked_at := need.stalled_at) is None or need.put_off_at is not None:
             return True
-        return (
-            max(self._readings.changed_at(need.needed), need.measured_at, self._cards.sampled_at) >= looked_at
-        )
+        ahead = max((stalled[gpu] for gpu in need.needed), default=0)
+        if ahead < LOOKED_AT_AFTER_A_MOVE and self._readings.changed_at(need.needed) >= looked_at:
+            return True
+        return now - looked_at >= LOOK_AGAIN_SECONDS * (ahead + 1)
 
     def _serve(self, kernel: Kernel, need: Need, ledger: _Ledger, now: float) -> list[Instruction]:
         if now < self._cards.opens_at:
@@ -195,6 +199,7 @@ class Room:
                     (theirs := other.memory.need)
                     and theirs.kind == "allocation"
                     and theirs.since < need.since
+                    and (theirs.reply is None or theirs.is_reading_again(now) or theirs.is_acting_on_go(now))
                 ):
                     own += theirs.needed.get(gpu, 0)
                 if other is not asker and own and capacity - need.needed[gpu] < own <= capacity + blur:

@@ -12,6 +12,8 @@ from jupyter_gpushare.scheduling.events import Demand, Holdings
 REPLY_SECONDS = 1.0
 MOVE_SECONDS = 8.0
 SLOWEST_MOVE_BYTES_A_SECOND = 1 << 28
+# The driver makes one context at a time, in 0.3 s, and a whole class may start at once.
+CONTEXT_SECONDS = 30.0
 # A neighbour may free memory between a reading and the count of what it holds.
 READINGS_TO_REFUSE = 3
 LONG_WAIT_SECONDS = 4.0
@@ -43,7 +45,10 @@ class Need:
     why: str = ""
 
     def is_acting_on_go(self, now: float) -> bool:
-        return self.reply == "go" and now - self.answered_at < _time_to_move(self.needed)
+        if self.reply != "go":
+            return False
+        seconds = _time_to_move(self.needed if self.kind == "wake" else {})
+        return now - self.answered_at < (CONTEXT_SECONDS if self.kind == "context" else seconds)
 
     def is_stalled(self, now: float) -> bool:
         return self.stalled_at is not None and now - self.since > LONG_WAIT_SECONDS

@@ -42,7 +42,8 @@ class Victims:
         # Its own copy is given back as soon as it has woken.
         own = sum(asker.memory.holdings.parked.values()) if need.kind in ("wake", "cell") else 0
         self._host_room = parks.host_room(kernels, config) + own
-        others = [k for k in kernels if k is not asker and k.why_it_stays is None and lack.keys() & k.reach]
+        holders = (k for k in kernels if may_go_deep or k.memory.holdings.movable or k.memory.holdings.stack)
+        others = [k for k in holders if k is not asker and k.why_it_stays is None and lack.keys() & k.reach]
         self._idle = dict.fromkeys(sorted(filter(self._is_idle, others), key=lambda k: first_to_go(k, now)))
         self._busy = sorted(
             (kernel for kernel in others if kernel not in self._idle),
@@ -76,12 +77,11 @@ class Victims:
         )
 
     def lacks_only_host_ram(self) -> bool:
+        if self.could_ever_free(self._lack):
+            return False
         full = [k for k in (*self._idle, *self._busy) if k.memory.last_outcome == "host full"]
         everyone = dict.fromkeys([*self._able([*self._idle, *self._busy]), *full])
-        return (
-            not self.could_ever_free(self._lack)
-            and self._enough(everyone, more_host_room=1 << 62) is not None
-        )
+        return self._enough(everyone, more_host_room=1 << 62) is not None
 
     def _ready(self, kernels: Iterable[Kernel]) -> list[Kernel]:
         return [kernel for kernel in kernels if parks.can_be_parked(kernel, self._now)]
@@ -116,15 +116,24 @@ class Victims:
         more_host_room: int = 0,
         deeply: bool = False,
     ) -> list[Plan] | None:
-        chosen: list[Plan] = []
+        chosen, lacks_host_ram = list[Plan](), False
         left, host_room = dict(self._lack if lack is None else lack), max(self._host_room + more_host_room, 0)
         for kernel in candidates:
+            if all(size <= 0 for size in left.values()):
+                break
             plan = self._plan(kernel, left, deeply)
+            lacks_host_ram |= plan.host_bytes > host_room
             if plan.host_bytes <= host_room and any(plan.frees.get(gpu) for gpu in left if left[gpu] > 0):
                 chosen.append(plan)
                 host_room -= plan.host_bytes
                 left = {gpu: size - plan.frees.get(gpu, 0) for gpu, size in left.items()}
         if any(size > 0 for size in left.values()):
+            # Small ones may have used up the host RAM that a large one needs.
+            by_size = (
+                sorted(candidates, key=lambda k: -sum(map(k.memory.parkable, left))) if lacks_host_ram else []
+            )
+            if chosen and by_size and by_size != list(candidates):
+                return self._enough(by_size, lack, more_host_room, deeply)
             is_last_try = deeply or not self._may_go_deep
             return None if is_last_try else self._enough(candidates, lack, more_host_room, deeply=True)
         # One that can only go whole may make smaller ones before it needless.

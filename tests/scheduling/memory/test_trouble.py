@@ -189,3 +189,39 @@ def test_managed_memory_does_not_count_against_the_cap_of_a_queued_cell(size, ad
     world.enqueue("paged", size), world.settle()
     assert world.admitted == admitted
     assert admitted or "cap of 4.0 GiB leaves 2.0 GiB" in world.refused["paged"]
+
+
+def test_a_long_line_that_stands_still_is_not_read_again_and_again():
+    world = Card()
+    world.add("high", 16, "high"), world.work("high")
+    for number in range(30):
+        world.add(str(number), 0), world.want(str(number), 1)
+    world.scheduler.log.clear(), world.pass_time(2)
+    readings = [
+        event.kernel for _, _, given in world.scheduler.log for event in given if hasattr(event, "reply")
+    ]
+    assert (readings.count("0"), readings.count("29")) == (8, 1)
+
+
+def test_a_process_that_is_stopped_before_a_large_allocation_soon_loses_the_room():
+    world = Card()
+    world.add("stopped", 0), world.add("asker", 0)
+    ask(world, "stopped", 16)
+    world.want("asker", 1, kind="context"), world.pass_time(9)
+    assert world.replies == {"asker": "go"}
+
+
+def test_a_context_keeps_its_room_while_a_class_makes_theirs_but_not_for_ever():
+    world = Card()
+    world.add("fixed", 15, parks=False), world.add("slow", 0), world.add("asker", 0)
+    ask(world, "slow", 1, "context")
+    world.want("asker", 1, kind="context"), world.pass_time(20)
+    assert (world.replies, world.scheduler.offers().ask_always) == ({}, {"A"})
+    world.pass_time(11)
+    assert (world.replies, world.scheduler.offers().ask_always) == ({"asker": "go"}, set())
+
+
+def test_a_small_kernel_does_not_use_up_the_host_budget_that_the_only_way_out_needs():
+    world = Card(host_budget=8 * GIB)
+    world.add("small", 3, idle=5), world.add("large", 7, idle=5), world.add("asker", 0)
+    assert (world.want("asker", 12), world.parks) == ("go", ["large"])
