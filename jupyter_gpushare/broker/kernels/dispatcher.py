@@ -34,7 +34,6 @@ from jupyter_gpushare.scheduling.events import (
     Wake,
     WakeHinted,
 )
-from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 # Then requests get a turn.
@@ -178,11 +177,11 @@ class Dispatcher:
                 news = CellNews(cell.request.serial, "waiting", cell.reason, cell.position)
                 if repeat or news != self.members[kernel.id].told:
                     self._tell(self.members[kernel.id], news, starts.get(kernel))
-            if repeat and (wait := _room_news(kernel)) and (member := self.members[kernel.id]).session:
-                member.session.send(wait)
+            if repeat and (wait := kernel.memory.wait) and (member := self.members[kernel.id]).session:
+                member.session.send(RoomNews(wait.why, wait.place, time.monotonic() - wait.since))
                 self._told_of_room.add(member)
         for member in [
-            each for each in self._told_of_room if not _room_news(self.scheduler.kernels[each.id])
+            each for each in self._told_of_room if not self.scheduler.kernels[each.id].memory.wait
         ]:
             self._told_of_room.remove(member)
             if member.session:
@@ -194,12 +193,3 @@ class Dispatcher:
             member.session.send(
                 msgspec.structs.replace(news, expected_seconds=math.ceil(expected) if expected else None)
             )
-
-
-def _room_news(kernel: Kernel) -> RoomNews | None:
-    need, leaving, now = kernel.memory.need, kernel.memory.leaving, time.monotonic()
-    if need and need.why:
-        return RoomNews(need.why, need.place, now - need.since)
-    if leaving and leaving.kind == "park":
-        return RoomNews("it is being parked, to give another kernel its turn", 1, now - leaving.since)
-    return None

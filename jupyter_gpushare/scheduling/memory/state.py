@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from jupyter_gpushare.model.protocol.memory import DemandKind, DemandReply, MoveKind, MoveOutcome
 from jupyter_gpushare.scheduling.config import NEVER, PAUSED_SECONDS
@@ -82,6 +82,12 @@ class Leaving:
         return now - self.since - self.paused_for >= _time_to_move(self.frees)
 
 
+class Wait(NamedTuple):
+    why: str
+    place: int
+    since: float
+
+
 @dataclass
 class Promise:
     """How much a running queued cell has taken of the memory that it was promised."""
@@ -137,6 +143,15 @@ class MemoryState:
         """As its user sees it: making a context takes time without gpushare too."""
         need = self.need
         return need is not None and not need.is_hinted and (need.kind, need.reply) != ("context", "go")
+
+    @property
+    def wait(self) -> Wait | None:
+        """What its running cell is told."""
+        if self.need and self.need.why:
+            return Wait(self.need.why, self.need.place, self.need.since)
+        if self.leaving and self.leaving.kind == "park":
+            return Wait("it is being parked, to give another kernel its turn", 1, self.leaving.since)
+        return None
 
     def parkable(self, gpu: str) -> int:
         """What a park could free there."""

@@ -40,6 +40,19 @@ def test_a_wake_that_takes_over_a_second_says_so():
     assert world.waiting() == {"sleeper": "its 12.0 GiB are coming back from host RAM"}
 
 
+@pytest.mark.parametrize("is_at_work", [False, True])
+def test_a_cell_that_stands_still_while_it_is_parked_says_so(is_at_work):
+    world = Card()
+    world.add("low", 12, "low", idle=2), world.add("asker", 0)
+    world.stubborn["low"] = "never"
+    if is_at_work:
+        world.work("low")
+    world.want("asker", 8)
+    memory = world.scheduler.kernels["low"].memory
+    assert memory.leaving
+    assert "it is being parked" in memory.wait.why if is_at_work else memory.wait is None
+
+
 @pytest.mark.parametrize("delay", [0.5, 0.75])
 def test_a_process_that_is_slow_to_read_is_served_and_holds_nobody_up(delay):
     world = Card()
