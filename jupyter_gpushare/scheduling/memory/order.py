@@ -59,9 +59,11 @@ def is_in_a_cell(kernel: Kernel) -> bool:
 
 
 def is_expected(kernel: Kernel, now: float) -> bool:
-    """It may be about to use the GPU: someone types in it, or has just begun a cell."""
-    began = kernel.memory.cell_changed_at if kernel.executing else -math.inf
-    return now - max(kernel.memory.hinted_at, began) < EXPECTED_SECONDS
+    """It may be about to use the GPU: it has been typed in since its last cell, or has just begun one."""
+    hinted_at, changed_at = kernel.memory.hinted_at, kernel.memory.cell_changed_at
+    return (kernel.executing or hinted_at >= changed_at) and now - max(
+        hinted_at, changed_at
+    ) < EXPECTED_SECONDS
 
 
 def next_share(kernel: Kernel, now: float) -> float:

@@ -21,7 +21,7 @@ def delays_wake(kernel: Kernel, need: Need, active: Collection[Kernel], now: flo
         return False
     near = [other for other in active if other is not kernel and not other.reach.isdisjoint(need.needed)]
     waking = sum(_is_waking(other, now, SHORT_SECONDS) for other in near)
-    if need.is_hinted:
+    if need.is_hinted and not kernel.executing:
         return bool(waking) or any(_has_just_begun_a_cell(other, now) for other in near)
     return waking >= MOST_WAKES and bool(kernel.memory.holdings.parked)
 

@@ -130,6 +130,13 @@ def test_a_cell_takes_over_from_a_hint_that_found_no_room():
     assert world.replies["parked"] == "go"
 
 
+def test_a_hint_no_longer_protects_a_kernel_whose_cell_has_run():
+    world = swapped()
+    world.hint("other"), world.execute("other"), world.use("other"), world.idle("other")
+    world.pass_time(2), world.hint("parked")
+    assert world.parks == ["parked", "other"]
+
+
 def test_two_notebooks_that_are_typed_in_do_not_swap():
     world = swapped()
     for _ in range(20):
