@@ -120,6 +120,7 @@ def test_decoding_a_jpeg_leaves_it_parkable_until_it_decodes_a_video(site, name)
     worker.run(f"""
         jpeg, video = {library(site, name)}, {library(site, "libnvcuvid.so.1")}
         allocation = gpu.cuda.cuMemAlloc_v2, byref(c_uint64()), c_size_t(8 * MIB)
+        jpeg.ask(gpu.cuda.cuInit, 0)
         jpeg.allocate(*allocation)
         jpeg.ask(video.allocate, *allocation)
     """)

@@ -9,6 +9,7 @@
 #include "memory/barrier.h"
 #include "memory/blocks.h"
 #include "memory/contexts.h"
+#include "memory/hazards.h"
 #include "memory/room.h"
 
 enum { ATTRIBUTE_MPS_ENABLED = 133 };
@@ -26,6 +27,7 @@ static void warn_if_mps_is_missing(void) {
 
 ENTRY(cuInit, cuInit, 2000, false, (unsigned flags),
       CUresult result = real(flags);
+      hazards_note_if_jpeg_starts();
       /* A child makes itself known here. */
       if (result == CUDA_SUCCESS && link_is_joined()) warn_if_mps_is_missing();
       return result;)

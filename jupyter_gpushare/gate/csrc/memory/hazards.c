@@ -65,12 +65,14 @@ void hazards_note_sharing(void) {
 bool hazards_failure_is_fatal(void) { return hazards_is_called_from(unforgiving, MOST_FRAMES); }
 
 /* nvJPEG reaches the card's JPEG hardware through the video decoder's library, and passes the gate before each use. */
+void hazards_note_if_jpeg_starts(void) {
+  if (hazards_is_called_from(jpeg_decoder, MOST_FRAMES)) decodes_jpeg = true;
+}
+
 bool hazards_note_if_decoder_calls(void) {
-  bool is_decoder = hazards_is_called_from(video_decoder, FRAMES_TO_CALLER);
-  if (!is_decoder && decodes_jpeg) return false;
-  if (hazards_is_called_from(jpeg_decoder, is_decoder ? MOST_FRAMES : FRAMES_TO_CALLER)) decodes_jpeg = true;
-  else if (is_decoder) holdings_note_hazards(HAZARD_BYPASS);
-  return is_decoder;
+  if (!hazards_is_called_from(video_decoder, FRAMES_TO_CALLER)) return false;
+  if (!hazards_is_called_from(jpeg_decoder, MOST_FRAMES)) holdings_note_hazards(HAZARD_BYPASS);
+  return true;
 }
 
 static bool is_loaded(const char *const *names) { return dl_iterate_phdr(is_named, &(struct search){.names = names}); }

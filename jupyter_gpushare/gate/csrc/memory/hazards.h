@@ -9,6 +9,8 @@ bool hazards_is_called_from(const char *const *names, int frames);
 bool hazards_note_if_nccl_calls(void);
 /* When memory is exported or imported by its handle. */
 void hazards_note_sharing(void);
+/* At cuInit, which nvJPEG calls when it is first used. */
+void hazards_note_if_jpeg_starts(void);
 /* At an allocation. True if it is the video decoder's library that asks, for JPEG or for video. */
 bool hazards_note_if_decoder_calls(void);
 /* TensorFlow and XLA abort the process when a launch or a copy fails. */
