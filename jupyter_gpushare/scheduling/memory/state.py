@@ -140,9 +140,11 @@ class MemoryState:
 
     @property
     def is_waiting(self) -> bool:
-        """As its user sees it: making a context takes time without gpushare too."""
+        """As its user sees it: asking where there is room is no wait, and nor is making a context."""
         need = self.need
-        return need is not None and not need.is_hinted and (need.kind, need.reply) != ("context", "go")
+        if need is None or need.is_hinted or (need.kind, need.reply) == ("context", "go"):
+            return False
+        return need.kind == "wake" or bool(need.why)
 
     @property
     def wait(self) -> Wait | None:
