@@ -130,13 +130,6 @@ files = [encode_jpeg(torch.randint(256, (3, 1080, 1920), dtype=torch.uint8)) for
 decode = lambda: [image.sum().item() for image in decode_jpeg(files, device="cuda")]
 """
 # CUVIDDECODECREATEINFO, for 1080p H.264.
-VIDEO_DECODER = """
-import ctypes, struct
-size = 1920, 1088
-coded = struct.pack("3Q2i6Q", *size, 4, 4, 1, 0, 0, 0, *size, 0)
-wanted = ctypes.create_string_buffer(coded + struct.pack("4h2i3Q56x", 0, 0, *size, 0, 0, *size, 2))
-ctypes.CDLL("libnvcuvid.so.1").cuvidCreateDecoder(ctypes.byref(ctypes.c_void_p()), wanted)
-"""
 
 # Each defines `content()`, which reads SIZE bytes back from the GPU.
 TORCH = f"""
@@ -244,7 +237,7 @@ def test_each_library_wakes_it_when_it_makes_the_first_call(lab):
         assert kernel.evaluate("steps.digest(result.cpu().numpy())") == before, library
 
 
-def test_decoding_a_jpeg_leaves_it_parkable_and_a_video_decoder_does_not(lab):
+def test_decoding_a_jpeg_leaves_it_parkable(lab):
     require("torch", "torchvision")
     kernel = lab.kernel("images")
     before = kernel.evaluate(f"{attach('normal')}{TORCH}{JPEG}decode()", START_UP_SECONDS)
@@ -252,9 +245,6 @@ def test_decoding_a_jpeg_leaves_it_parkable_and_a_video_decoder_does_not(lab):
         park(lab, kernel)
         assert kernel.evaluate("decode()") == before
     assert row(lab)["stays_resident"] is None
-    if kernel.evaluate("'/libnvcuvid' in open('/proc/self/maps').read()"):
-        assert kernel.evaluate(VIDEO_DECODER) == 0
-        assert "video decoding" in "".join(kernel.wait(kernel.submit("%gpushare park")).traceback)
 
 
 def test_an_mps_client(lab):

@@ -115,17 +115,16 @@ def test_a_known_way_round_the_gate_forbids_parking(site, name):
 
 
 @pytest.mark.parametrize("name", ["libnvjpeg.so.13", "libnvjpeg.36e11081.so.12"])
-def test_decoding_a_jpeg_leaves_it_parkable_until_it_decodes_a_video(site, name):
+def test_decoding_a_jpeg_leaves_it_parkable_until_a_video_library_is_loaded(site, name):
     worker = Worker(site).hold(4)
     worker.run(f"""
         jpeg, video = {library(site, name)}, {library(site, "libnvcuvid.so.1")}
         allocation = gpu.cuda.cuMemAlloc_v2, byref(c_uint64()), c_size_t(8 * MIB)
         jpeg.ask(gpu.cuda.cuInit, 0)
         jpeg.allocate(*allocation)
-        jpeg.ask(video.allocate, *allocation)
     """)
     worker.act("park")
     assert (worker.parked(), worker.row()["stays_resident"]) == (4 + 8, None)
-    assert worker.run("video.allocate(*allocation); result = data.is_intact()") is True
+    assert worker.run(f"{library(site, 'libavcodec.so.61')}; result = data.is_intact()") is True
     with pytest.raises(BrokerError, match="video decoding or OptiX"):
         worker.act("park")

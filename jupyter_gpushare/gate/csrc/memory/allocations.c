@@ -42,7 +42,7 @@ bool allocations_may_move(void) {
   struct settings *settings = link_settings();
   bool remaps = settings && settings->remaps && cuda.can_remap;
   settings_drop(settings);
-  return !hazards_note_if_nccl_calls() && !hazards_note_if_decoder_calls() && remaps;
+  return !hazards_note_if_nccl_calls() && remaps;
 }
 
 CUresult allocations_settle(CUresult result, struct block draft, uint64_t name) {

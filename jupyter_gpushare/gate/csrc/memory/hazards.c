@@ -6,7 +6,7 @@
 
 #include "memory/holdings.h"
 
-/* NCCL and the decoders call the driver almost directly. A framework may call it through cuDNN and the like. */
+/* NCCL and PyTorch's allocator call the driver almost directly. A framework may call it through cuDNN and the like. */
 enum { FRAMES_TO_CALLER = 16, MOST_FRAMES = 64 };
 
 /* Parts of libraries' paths. */
@@ -16,6 +16,8 @@ static const char *const unforgiving[] = {"/libtensorflow", "/_pywrap_tensorflow
 static const char *const bypassing[] = {"/libnvoptix.so", "/libnvidia-encode.so", "/libnvidia-opticalflow.so", NULL};
 static const char *const pytorch_allocator[] = {"/libc10_cuda", NULL};
 static const char *const video_decoder[] = {"/libnvcuvid.so", NULL};
+static const char *const video_users[] = {"/libavcodec", "/PyNvVideoCodec", "/libdali", "/libdecord",
+                                          "/libopencv_cudacodec", NULL};
 static const char *const jpeg_decoder[] = {"/libnvjpeg.", "/libnvjpeg-", NULL};
 
 static _Atomic bool decodes_jpeg;
@@ -69,14 +71,9 @@ void hazards_note_if_jpeg_starts(void) {
   if (hazards_is_called_from(jpeg_decoder, MOST_FRAMES)) decodes_jpeg = true;
 }
 
-bool hazards_note_if_decoder_calls(void) {
-  if (!hazards_is_called_from(video_decoder, FRAMES_TO_CALLER)) return false;
-  if (!hazards_is_called_from(jpeg_decoder, MOST_FRAMES)) holdings_note_hazards(HAZARD_BYPASS);
-  return true;
-}
-
 static bool is_loaded(const char *const *names) { return dl_iterate_phdr(is_named, &(struct search){.names = names}); }
 
 void hazards_look_for_bypasses(void) {
-  if (is_loaded(bypassing) || (is_loaded(video_decoder) && !decodes_jpeg)) holdings_note_hazards(HAZARD_BYPASS);
+  bool decodes_video = is_loaded(video_decoder) && (!decodes_jpeg || is_loaded(video_users));
+  if (decodes_video || is_loaded(bypassing)) holdings_note_hazards(HAZARD_BYPASS);
 }

@@ -11,8 +11,6 @@ bool hazards_note_if_nccl_calls(void);
 void hazards_note_sharing(void);
 /* At cuInit, which nvJPEG calls when it is first used. */
 void hazards_note_if_jpeg_starts(void);
-/* At an allocation. True if it is the video decoder's library that asks, for JPEG or for video. */
-bool hazards_note_if_decoder_calls(void);
 /* TensorFlow and XLA abort the process when a launch or a copy fails. */
 bool hazards_failure_is_fatal(void);
 /* Looks for code that is known to reach the GPU without passing the gate. */
