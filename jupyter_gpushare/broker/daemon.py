@@ -44,6 +44,7 @@ from jupyter_gpushare.scheduling.scheduler import Scheduler
 
 BEAT_SECONDS = 0.25
 FIRST_SAMPLE_SECONDS = 3
+HEADROOM_SHARE = 1 / 160
 RECOVERY_SECONDS = 1.5
 LOG_BYTES = 1 << 20
 BACKLOG = 1024
@@ -152,6 +153,7 @@ async def _serve(kind: BrokerKind, settings: GpuShare, path: Path, ready: Callab
         memory_turn=settings.memory_turn_seconds,
         deep_parking=settings.deep_parking,
         tolerance=settings.tolerance,
+        headroom_share=HEADROOM_SHARE,
         serves_several_users=kind != "personal",
     )
     scheduler = Scheduler(policy, time.monotonic())

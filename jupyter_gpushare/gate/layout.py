@@ -58,7 +58,7 @@ class Terms(Struct):
     room = Word(64)  # What its own memory and the free figure that it is shown add up to.
     has_room = Word(32)  # If not, it is shown the driver's figure.
     asks_first = Word(32)  # Memory that cannot be parked is asked for before it is taken.
-    asks_always = Word(32)  # So is any other.
+    asks_below = Word(64)  # So is any that would leave less than this free.
 
 
 class DeviceOrders(Struct):

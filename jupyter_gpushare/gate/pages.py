@@ -77,7 +77,7 @@ class Pages:
     def __init__(self, linger: float, host_headroom: int = 0) -> None:
         self._gpus: list[str] = []
         self._memory: tuple[int, MemoryReport] | None = None
-        self._terms: dict[str, tuple[int | None, bool, bool]] = {}
+        self._terms: dict[str, tuple[int | None, bool, int]] = {}
         # Random, so that neither can be mistaken for a dead broker's last.
         self._beats, self._moves = secrets.randbits(32), secrets.randbelow(layout.MOST_MOVES)
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
@@ -132,22 +132,22 @@ class Pages:
         room: Mapping[str, int],
         ask_first: Collection[str],
         keeps_host_pages: bool,
-        ask_always: Collection[str],
+        ask_below: Mapping[str, int],
     ) -> None:
         """Replaces the last offer. The process needs a nudge to let go of its host pages."""
         self._orders.keeps_host_pages = keeps_host_pages
         # A GPU keeps its place, so that the process never reads one's terms as another's.
-        for gpu in (*room, *ask_first, *ask_always):
-            self._terms.setdefault(gpu, (None, False, False))
+        for gpu in (*room, *ask_first, *ask_below):
+            self._terms.setdefault(gpu, (None, False, 0))
         for terms, (gpu, before) in zip(self._orders.terms, self._terms.items(), strict=False):
-            if (now := (room.get(gpu), gpu in ask_first, gpu in ask_always)) != before:
+            if (now := (room.get(gpu), gpu in ask_first, ask_below.get(gpu, 0))) != before:
                 self._terms[gpu] = now
                 with contextlib.suppress(ValueError):  # A client can name a GPU anything.
                     terms.uuid = uuid.UUID(gpu.removeprefix("GPU-")).bytes
                     if gpu in room:
                         terms.room = max(room[gpu], 0)
                     terms.has_room, terms.asks_first = gpu in room, gpu in ask_first
-                    terms.asks_always = gpu in ask_always
+                    terms.asks_below = ask_below.get(gpu, 0)
 
     def beat(self) -> None:
         self._orders.heartbeat = self._beats = self._beats + 1

@@ -18,5 +18,7 @@ class Config:
     memory_turn: float = 30
     deep_parking: bool = False
     tolerance: float = 1
+    headroom_share: float = 0
+    """Of a shared GPU's memory, kept free for the driver where that is easy."""
     serves_several_users: bool = False
     """Then no kernel is taken at its word where that could cost another."""

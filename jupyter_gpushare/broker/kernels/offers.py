@@ -34,6 +34,6 @@ class OfferWriter:
         in_all = by_gpu(held.values())
         for gate, report in reports.items():
             own_room = {g: size - in_all.get(g, 0) + held[gate].get(g, 0) for g, size in room.items()}
-            gate.pages.offer(own_room, self._offers.ask_first, keeps, self._offers.ask_always)
+            gate.pages.offer(own_room, self._offers.ask_first, keeps, self._offers.ask_below)
             if report.host_spare and not keeps:
                 gate.connection.nudge()

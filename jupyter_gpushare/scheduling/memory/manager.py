@@ -30,7 +30,7 @@ RESAMPLE_SECONDS = 0.05
 class MemoryManager:
     def __init__(self, config: Config, cards: Cards, everyone: Kernels) -> None:
         self._config, self._cards, self._everyone = config, cards, everyone
-        self.readings = Readings(cards, everyone)
+        self.readings = Readings(config, cards, everyone)
         self.room = Room(config, cards, self.readings, everyone)
         self._sampled: object = None
         self._reserve_parked_at = NEVER
@@ -105,7 +105,7 @@ class MemoryManager:
         return [*instructions, *traffic.pauses(active, self._cards, now)]
 
     def offers(self, now: float) -> Offers:
-        return Offers(self._everyone.by_id.values(), self.readings.capacities(), self._config, now)
+        return Offers(self._everyone.by_id.values(), self.readings, self._config, now)
 
     def host_shortage(self, kernel: Kernel, deep: bool) -> str | None:
         room = max(parks.host_room(self._everyone.by_id.values(), self._config), 0)

@@ -1,12 +1,17 @@
 """What each gate is told between requests: its kernel's room, when to ask first, and what it may keep."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 from jupyter_gpushare.scheduling.config import Config
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory import parks
+from jupyter_gpushare.scheduling.memory.readings import Readings
+
+# Several kernels may look at free memory at once, and each find enough.
+HEADROOMS_TO_ASK_AT = 4
+ALWAYS = 1 << 62
 
 
 class _Card(NamedTuple):
@@ -20,10 +25,8 @@ class _Card(NamedTuple):
 class Offers:
     """As things stand at one moment."""
 
-    def __init__(
-        self, kernels: Collection[Kernel], capacity: Mapping[str, int], config: Config, now: float
-    ) -> None:
-        self._capacity, self._budget = capacity, config.host_budget
+    def __init__(self, kernels: Collection[Kernel], readings: Readings, config: Config, now: float) -> None:
+        self._capacity, self._budget = readings.capacities(), config.host_budget
         on: defaultdict[str, set[Kernel]] = defaultdict(set)
         parked: defaultdict[str, set[Kernel]] = defaultdict(set)
         for kernel in kernels:
@@ -35,14 +38,14 @@ class Offers:
         self._cards = {gpu: _sum_up(gpu, here) for gpu, here in on.items()}
         self.ask_first = frozenset(parked)
         """Where free memory may be room that a parked kernel needs."""
-        needs = (kernel.memory.need for kernel in kernels)
-        self.ask_always = {
-            gpu
-            for need in needs
-            if need and need.kind == "context" and need.is_acting_on_go(now)
-            for gpu in need.needed
+        self.ask_below = {
+            g: HEADROOMS_TO_ASK_AT * readings.headroom(g) for g, here in on.items() if len(here) > 1
         }
-        """Where a context is being made. If its room were taken, its process might never make one."""
+        """An allocation that would leave less free is asked for first."""
+        for need in (kernel.memory.need for kernel in kernels):
+            # If a context's room were taken while it is being made, its process might never make one.
+            if need and need.kind == "context" and need.is_acting_on_go(now):
+                self.ask_below |= dict.fromkeys(need.needed, ALWAYS)
         self.keep_host_pages: set[str] = set()
         """They will probably be parked again, and a park into used pages is nearly twice as fast."""
         host_room = parks.host_room(kernels, config) if parked else 0

@@ -6,19 +6,20 @@ from collections.abc import Collection, Iterable, Mapping
 
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.cards import Cards
-from jupyter_gpushare.scheduling.config import NEVER
+from jupyter_gpushare.scheduling.config import NEVER, Config
 from jupyter_gpushare.scheduling.kernel import Kernel, some
 from jupyter_gpushare.scheduling.kernels import Kernels
 
 LARGEST_CONTEXT = 2 << 30
 CONTEXTS_IN_A_CARD = 64
+HEADROOM_STEP = 32 << 20
 # A sample and the gates' counts are not of one instant, so a single one can be far out.
 SAMPLES_OF_CAPACITY = 3
 
 
 class Readings:
-    def __init__(self, cards: Cards, everyone: Kernels) -> None:
-        self._cards, self._everyone = cards, everyone
+    def __init__(self, config: Config, cards: Cards, everyone: Kernels) -> None:
+        self._config, self._cards, self._everyone = config, cards, everyone
         self._capacities: defaultdict[str, deque[int]] = defaultdict(
             lambda: deque(maxlen=SAMPLES_OF_CAPACITY)
         )
@@ -56,6 +57,12 @@ class Readings:
     def capacities(self) -> dict[str, int]:
         """What each GPU has for the kernels' allocations, beside contexts and processes outside."""
         return {gpu: statistics.median_low(known) for gpu, known in self._capacities.items()}
+
+    def headroom(self, gpu: str) -> int:
+        """CUDA loads code at its first use, and if the GPU is full just then, that code never loads."""
+        return (
+            int((self._cards.total(gpu) or 0) * self._config.headroom_share) // HEADROOM_STEP * HEADROOM_STEP
+        )
 
     def context_size(self, gpu: str) -> int:
         """Going by the kernels that have one there, or else by the card's size."""

@@ -136,7 +136,8 @@ class Room:
         }
         undecided = Counter[str]() if is_late else ledger.undecided
         if all(need.needed[gpu] <= size - undecided[gpu] for gpu, size in room.items()):
-            return self._go(kernel, need, ledger, now)
+            orders = self._make_headroom(kernel, need, room, ledger, now)
+            return self._go(kernel, need, ledger, now) if orders is None else orders
         if any(undecided[gpu] for gpu in room):
             return _put_off(need, put_off_at, ledger)
         short = {gpu: need.needed[gpu] - size - ledger.coming[gpu] for gpu, size in room.items()}
@@ -206,6 +207,20 @@ class Room:
                     return other
         return None
 
+    def _make_headroom(
+        self, kernel: Kernel, need: Need, room: Mapping[str, int], ledger: _Ledger, now: float
+    ) -> list[Instruction] | None:
+        """For a request that fits. None if it leaves the driver's headroom, or that cannot easily be had."""
+        short = {gpu: need.needed[gpu] + self._readings.headroom(gpu) - size for gpu, size in room.items()}
+        if need.kind == "cell" or not _may_park(kernel, need) or all(size <= 0 for size in short.values()):
+            return None
+        if not (lack := {g: size - ledger.coming[g] for g, size in short.items() if size > ledger.coming[g]}):
+            return self._await_parks(kernel, need, [], ledger, now)
+        plans = Victims(
+            kernel, need, lack, self._everyone.by_id.values(), False, self._config, now
+        ).at_no_cost()
+        return self._await_parks(kernel, need, plans, ledger, now) if plans else None
+
     def _make_room(
         self,
         kernel: Kernel,
@@ -215,8 +230,7 @@ class Room:
         ledger: _Ledger,
         now: float,
     ) -> list[Instruction]:
-        may_park = not kernel.info.observed and kernel.forbidden.isdisjoint(need.needed)
-        kernels = self._everyone.by_id.values() if may_park else ()
+        kernels = self._everyone.by_id.values() if _may_park(kernel, need) else ()
         victims = Victims(kernel, need, lack, kernels, self._may_go_deep(need), self._config, now)
         if plans := victims.idle():
             return self._await_parks(kernel, need, plans, ledger, now)
@@ -235,7 +249,9 @@ class Room:
         }
         if not victims.could_ever_free(least_lack, ledger.granted.total() + ledger.coming.total()):
             guess = need.demand.needed if need.demand and need.kind == "context" else None
-            if guess and all(guess[gpu] <= size for gpu, size in free.items()):
+            if guess and all(
+                max(guess[gpu], self._readings.headroom(gpu) // 2) <= size for gpu, size in free.items()
+            ):
                 return self._go(kernel, need, ledger, now)  # Its context may be smaller than the others'.
             return self._misfit(kernel, need, now)
         need.misfits = 0
@@ -326,6 +342,10 @@ def _may_end(kernel: Kernel, now: float) -> bool:
 
 def _explain(need: Need, why: str) -> None:
     need.why = "" if need.is_hinted else why
+
+
+def _may_park(kernel: Kernel, need: Need) -> bool:
+    return not kernel.info.observed and kernel.forbidden.isdisjoint(need.needed)
 
 
 def _is_fixed(kernel: Kernel, need: Need) -> bool:

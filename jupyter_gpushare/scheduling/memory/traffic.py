@@ -12,6 +12,7 @@ from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory.state import Need
 
 MOST_WAKES = 2
+LONGEST_PAUSE_SECONDS = 5.0
 # A cell or a wake that takes longer hardly notices, and must not hold up the short ones.
 SHORT_SECONDS = 0.25
 
@@ -33,7 +34,7 @@ def pauses(active: Collection[Kernel], cards: Cards, now: float) -> list[PausePa
         if leaving := kernel.memory.leaving:
             near = (k for k in active if k is not kernel and not k.reach.isdisjoint(leaving.frees))
             is_low = any((cards.free(gpu) or 0) < leaving.may_pause_above for gpu in leaving.frees)
-            is_urgent = leaving.is_awaited or is_low
+            is_urgent = leaving.is_awaited or is_low or now - leaving.since > LONGEST_PAUSE_SECONDS
             pause = not is_urgent and any(_is_waking(k, now) or _has_just_begun_a_cell(k, now) for k in near)
             if pause != leaving.is_paused:
                 leaving.is_paused = pause

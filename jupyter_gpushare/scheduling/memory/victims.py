@@ -57,6 +57,13 @@ class Victims:
             return self._enough([k for k in idle if not is_in_a_cell(k) and not is_expected(k, self._now)])
         return self._enough(idle)
 
+    def at_no_cost(self) -> list[Plan] | None:
+        """From idle kernels, and from those behind that are parked in part already."""
+        parked = (
+            kernel for kernel in self._busy if kernel.memory.holdings.is_parked and self._gives_way(kernel)
+        )
+        return self.idle() if self._need.is_hinted else self._enough(self._ready([*self._idle, *parked]))
+
     def behind(self) -> list[Plan] | None:
         return self._enough(self._ready([*self._idle, *filter(self._gives_way, self._busy)]))
 

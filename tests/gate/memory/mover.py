@@ -54,9 +54,12 @@ class Mover(Puppet):
         assert report.move_outcome == "done"
         return time.perf_counter() - began
 
-    def offer(self, room=None, ask_first=(), keeps_host_pages=False, ask_always=()):
+    def offer(self, room=None, ask_first=(), keeps_host_pages=False, ask_below=0):
         self.pages.offer(
-            {} if room is None else {self.gpus[0]: room * MIB}, ask_first, keeps_host_pages, ask_always
+            {} if room is None else {self.gpus[0]: room * MIB},
+            ask_first,
+            keeps_host_pages,
+            dict.fromkeys(self.gpus, ask_below * MIB),
         )
         self.nudge()
 

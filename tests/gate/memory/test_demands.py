@@ -101,13 +101,25 @@ def test_a_process_whose_first_attempt_spoilt_the_rest_is_told_to_restart(make_m
     assert "Restart the kernel" in capfd.readouterr().err
 
 
-def test_any_allocation_asks_first_while_anothers_context_is_being_made(make_mover):
-    mover = make_mover()
-    mover.offer(ask_always=mover.gpus)
+def test_any_allocation_asks_first_if_it_would_leave_too_little_free(make_mover):
+    mover = make_mover(memory=card(100, contexts=1))
+    mover.offer(ask_below=94)
+    assert mover.run("allocate(4); result = None") is None
     mover.submit("allocate(4); result = None")
     assert asked(mover) == ("allocation", 4, False)
     mover.reply("go")
     assert mover.result() is None
+
+
+def test_code_that_a_full_card_kept_from_loading_is_explained(make_mover, capfd):
+    mover = make_mover().hold(4)
+    mover.site.machine.fail_calls("cuLaunchKernel", pid=(pid := mover.run("import os; result = os.getpid()")))
+    mover.submit("try: held[0].work()\nexcept DriverError as error: result = error.code")
+    mover.demand()
+    mover.site.machine.fail_calls("cuLaunchKernel", code=999, pid=pid)
+    mover.reply("go")
+    assert mover.result() == 999
+    assert "will not load it again" in capfd.readouterr().err
 
 
 FIXED = [

@@ -172,7 +172,12 @@ class Machine(World):
     def __init__(self, seed, **config):
         self.random, self.numbers = random.Random(seed), itertools.count(1)
         several = self.random.choice([False, True])
-        super().__init__(memory_turn=TURN_SECONDS, serves_several_users=several, **config)
+        super().__init__(
+            memory_turn=TURN_SECONDS,
+            serves_several_users=several,
+            headroom_share=self.random.choice([0, 1 / 160]),
+            **config,
+        )
         self.processes, self.running, self.results, self.parking = [], {}, {}, []
         self.hinted, self.failing_parks = {}, 0
         self.sample_card()

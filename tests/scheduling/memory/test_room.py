@@ -49,6 +49,18 @@ def test_only_as_much_is_parked_as_is_needed():
     assert (world.want("asker", 3), world.parked) == ("go", {"old": 3, "new": 2, "asker": 0})
 
 
+@pytest.mark.parametrize(
+    ("is_working", "size", "parked"), [(False, 3, 0), (False, 4, 1), (False, 6, 3), (True, 4, 0)]
+)
+def test_the_driver_is_left_headroom_where_that_disturbs_nobody(is_working, size, parked):
+    world = Card(headroom_share=1 / 16)
+    world.add("other", 12, idle=5, holdings=IN_PIECES)
+    world.add("asker", 0)
+    if is_working:
+        world.work("other")
+    assert (world.want("asker", size), world.parked["other"]) == ("go", parked)
+
+
 def test_only_the_gpu_that_needs_it_is_parked():
     world = Card("AB")
     both = {"A": 12 * GIB, "B": 12 * GIB}

@@ -7,6 +7,7 @@ import pytest
 from jupyter_gpushare.model.config.policy import Terms
 from jupyter_gpushare.model.values.sizes import parse_size
 from jupyter_gpushare.scheduling import events
+from jupyter_gpushare.scheduling.memory.offers import ALWAYS
 from tests.scheduling.gates import IN_PIECES, Card
 from tests.scheduling.world import GIB, card
 
@@ -119,14 +120,15 @@ def test_a_park_that_found_nothing_or_was_asked_for_in_vain_fails_no_later_reque
     assert world.replies == {"asker": "go"}
 
 
-def test_a_park_that_was_paused_for_long_is_not_taken_for_stuck():
+def test_a_park_is_not_paused_for_ever_nor_taken_for_stuck_because_it_was():
     world = Card()
     world.add("idle", 8, terms=Terms(idle_parking=1)), world.add("waking", 0), world.add("asker", 0)
     world.stubborn["idle"] = "never"
     world.pass_time(2)
-    for serial in range(1, 16):
+    for serial in range(1, 9):
         ask(world, "waking", 1, "wake", serial), world.pass_time(5)
-    assert (world.want("asker", 12), world.pauses) == (None, [("idle", True), ("idle", False)])
+    assert world.pauses == [("idle", True), ("idle", False)]
+    assert world.want("asker", 12) is None
 
 
 def two_full_cards():
@@ -229,9 +231,9 @@ def test_a_context_keeps_its_room_while_a_class_makes_theirs_but_not_for_ever():
     world.add("fixed", 15, parks=False), world.add("slow", 0), world.add("asker", 0)
     ask(world, "slow", 1, "context")
     world.want("asker", 1, kind="context"), world.pass_time(20)
-    assert (world.replies, world.scheduler.offers().ask_always) == ({}, {"A"})
+    assert (world.replies, world.scheduler.offers().ask_below.get("A")) == ({}, ALWAYS)
     world.pass_time(11)
-    assert (world.replies, world.scheduler.offers().ask_always) == ({"asker": "go"}, set())
+    assert (world.replies, any(world.scheduler.offers().ask_below.values())) == ({"asker": "go"}, False)
 
 
 def test_a_small_kernel_does_not_use_up_the_host_budget_that_the_only_way_out_needs():

@@ -45,20 +45,25 @@ void demands_end_turn(void) {
   futex_wake(&turn_taken);
 }
 
-void demands_measure(struct device *device, uint64_t needed) {
+uint64_t demands_free_memory(const struct device *device) {
   size_t available, total;
+  uint64_t free = UNKNOWN_MEMORY;
   CUcontext popped;
-  device->needed = needed;
-  device->free = UNKNOWN_MEMORY;
   blocks_lock();
-  CUcontext context = needed && cuda.info && !barrier_has_ended() ? contexts_any_on(device) : NULL;
+  CUcontext context = cuda.info && !barrier_has_ended() ? contexts_any_on(device) : NULL;
   if (context && driver.push_context(context) == CUDA_SUCCESS) {
     int capture_mode = driver_relax_capture_mode();
-    if (cuda.info(&available, &total) == CUDA_SUCCESS) device->free = available;
+    if (cuda.info(&available, &total) == CUDA_SUCCESS) free = available;
     driver_restore_capture_mode(capture_mode);
     (void)driver.pop_context(&popped); /* It has just been pushed. */
   }
   blocks_unlock();
+  return free;
+}
+
+void demands_measure(struct device *device, uint64_t needed) {
+  device->needed = needed;
+  device->free = needed ? demands_free_memory(device) : UNKNOWN_MEMORY;
 }
 
 /* A kernel's own process has Python to say more. */

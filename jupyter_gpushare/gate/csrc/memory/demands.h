@@ -17,6 +17,8 @@ enum { UNANSWERED = 0, ABANDONED = -1 };
 bool demands_take_turn(bool (*is_wanted)(void));
 void demands_end_turn(void);
 
+/* The driver's figure, or UNKNOWN_MEMORY. */
+uint64_t demands_free_memory(const struct device *device);
 /* Sets the device's `needed` and `free`. */
 void demands_measure(struct device *device, uint64_t needed);
 /* Shows the broker what has been measured. */

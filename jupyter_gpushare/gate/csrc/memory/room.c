@@ -89,12 +89,15 @@ static bool can_wait(struct room_wait *wait) {
   return wait->device || (wait->device = contexts_current(&context));
 }
 
-/* Free memory may be what a parked kernel needs in order to come back, or what another's context is being made in. */
+/* Free memory may be what a parked kernel needs in order to come back, or what the driver needs for another's
+ * context or code. */
 static bool could_take_anothers_room(const struct room_wait *wait) {
   if (wait->size < SMALLEST_ASKED_FIRST || wait->size > wait->device->total || wait->is_managed) return false;
   const struct terms *terms = room_terms(wait->device);
-  if (!terms->asks_always && !(terms->asks_first && is_fixed(wait))) return false;
-  return !(wait->is_pooled && pools_spare(wait->device) >= wait->size);
+  bool must_ask = terms->asks_first && is_fixed(wait);
+  if (!must_ask && !terms->asks_below) return false;
+  if (wait->is_pooled && pools_spare(wait->device) >= wait->size) return false;
+  return must_ask || less_by(demands_free_memory(wait->device), wait->size) < terms->asks_below;
 }
 
 /* An attempt at a context that lacks room can spoil every later one, so a context always asks. */
@@ -111,6 +114,9 @@ static bool ended(const struct room_wait *wait, CUresult result) {
 }
 
 bool room_try_again(struct room_wait *wait, CUresult *result, bool *is_inside) {
+  if (*result == CUDA_ERROR_UNKNOWN && wait->granted && !wait->size && !wait->is_context)
+    complain("gpushare: The GPU was full when CUDA loaded this operation's code, and the driver will not load it again. "
+             "Other operations work. Save what you need, and restart the kernel.\n");
   if (*result != CUDA_ERROR_OUT_OF_MEMORY || !can_wait(wait)) {
     room_end_wait(wait);
     return ended(wait, *result);
