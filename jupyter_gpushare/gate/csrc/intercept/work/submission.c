@@ -92,7 +92,7 @@ bool submission_end(struct submission *submission, CUresult result) {
   submission->result = result;
   bool is_inside = true;
   /* A launch can need memory: for its code, which is loaded lazily, or for its threads' stacks. */
-  bool again = result == CUDA_ERROR_OUT_OF_MEMORY && room_try_again(&submission->room, &submission->result, &is_inside);
+  bool again = result != CUDA_SUCCESS && room_try_again(&submission->room, &submission->result, &is_inside);
   /* The next attempt may wait for a wake, which needs the process's turn to ask. */
   if (again) room_end_wait(&submission->room);
   if (is_inside) barrier_leave();
