@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.scheduling.cards import Cards
-from jupyter_gpushare.scheduling.config import NEVER, PAUSED_SECONDS, Config
+from jupyter_gpushare.scheduling.config import Config
 from jupyter_gpushare.scheduling.events import (
     ClaimChanged,
     Event,
@@ -24,8 +24,6 @@ from jupyter_gpushare.scheduling.memory.readings import Readings
 from jupyter_gpushare.scheduling.memory.room import Room, answer
 from jupyter_gpushare.scheduling.memory.state import Need, Promise
 
-RESAMPLE_SECONDS = 0.05
-
 
 class MemoryManager:
     def __init__(self, config: Config, cards: Cards, everyone: Kernels) -> None:
@@ -33,7 +31,8 @@ class MemoryManager:
         self.readings = Readings(config, cards, everyone)
         self.room = Room(config, cards, self.readings, everyone)
         self._sampled: object = None
-        self._reserve_parked_at = NEVER
+        self._free: dict[str, int] = {}
+        """As of the latest sample or move."""
 
     def advance(self, elapsed: float, now: float) -> None:
         for kernel in self._everyone.active.values():
@@ -101,8 +100,8 @@ class MemoryManager:
             self.follow_cell(kernel, now)
             instructions += hints.follow(kernel, now)
         instructions += self.room.decide(now)
-        instructions += self._park_unasked(now) if is_sample else self._watch_reserve(now)
-        return [*instructions, *traffic.pauses(active, self._cards, now)]
+        instructions += self._park_unasked(is_sample, now)
+        return [*instructions, *traffic.pauses(active, self._free, now)]
 
     def offers(self, now: float) -> Offers:
         return Offers(self._everyone.by_id.values(), self.readings, self._config, now)
@@ -126,7 +125,7 @@ class MemoryManager:
         self._sampled = memory
         self.readings.take_sample(now)
 
-    def _park_unasked(self, now: float) -> list[Instruction]:
+    def _park_unasked(self, is_sample: bool, now: float) -> list[Instruction]:
         kernels, cards, orders = self._everyone.by_id.values(), self._cards, list[Instruction]()
 
         def begin(plans: list[parks.Plan]) -> None:
@@ -134,25 +133,16 @@ class MemoryManager:
                 self._everyone.activate(plan.kernel.id, now)
                 orders.append(parks.begin(plan, now, is_awaited=False))
 
-        begin(reserve.for_idle_time(kernels, cards, self._config, now))
-        for gpu, card in cards.gpus.items():
-            is_fresh = cards.sampled_at >= self.readings.changed_at([gpu]) and now >= cards.opens_at
-            if is_fresh and card.memory_free is not None and card.memory_total:
-                plans = reserve.for_reserve(
-                    gpu, card.memory_free, card.memory_total, kernels, self._config, now
-                )
-                self._reserve_parked_at = now if plans else self._reserve_parked_at
-                begin(plans)
+        if is_sample:
+            begin(reserve.for_idle_time(kernels, cards, self._config, now))
+        # A reserve is filled again after each move, and not only at the next sample.
+        for gpu, card in cards.gpus.items() if now >= cards.opens_at else ():
+            has_moved = self.readings.changed_at([gpu]) == now
+            if (
+                (is_sample or has_moved)
+                and card.memory_total
+                and (free := self.readings.free(gpu)) is not None
+            ):
+                self._free[gpu] = free
+                begin(reserve.for_reserve(gpu, free, card.memory_total, kernels, self._config, now))
         return orders
-
-    def _watch_reserve(self, now: float) -> list[Instruction]:
-        """A reserve is filled again after each move, and not only at the next usual sample."""
-        changed_at = self.readings.changed_at(self._cards.gpus)
-        is_kept = now - self._reserve_parked_at < PAUSED_SECONDS
-        if (
-            is_kept
-            and changed_at > self._cards.sampled_at
-            and now - self._cards.sampled_at >= RESAMPLE_SECONDS
-        ):
-            return self.room.resample(changed_at, now)
-        return []

@@ -17,7 +17,7 @@ BYTES_A_TURN_SECOND = 1 << 29
 """A tenth of the speed at which memory goes out and comes back."""
 EXPECTED_SECONDS = 5.0
 RECENT_SECONDS = 60.0
-FIRST_SHARE, FURTHER_SHARE = 1 / 2, 1 / 8
+FIRST_SHARE, FURTHER_SHARE = 1 / 2, 1 / 4
 
 
 class Standing(NamedTuple):

@@ -41,12 +41,13 @@ class Readings:
             for gpu in kernel.reach
         }
         for gpu in self._cards.gpus.keys() - moving:
-            if (free := self._cards.free(gpu)) is not None and self._cards.sampled_at >= self.changed_at(
-                [gpu]
-            ):
-                everything = (kernel.memory.holdings for kernel in self._everyone.near([gpu]))
-                counted = sum(each.resident.get(gpu, 0) - each.shrunk.get(gpu, 0) for each in everything)
-                self._capacities[gpu].append(free + counted)
+            if (free := self._sampled_free(gpu)) is not None:
+                self._capacities[gpu].append(free + self._counted(gpu))
+
+    def free(self, gpu: str) -> int | None:
+        """If memory has moved since the last sample, this is only an estimate."""
+        free, known = self._sampled_free(gpu), self._capacities.get(gpu)
+        return statistics.median_low(known) - self._counted(gpu) if free is None and known else free
 
     def note_context(self, sizes: Mapping[str, int]) -> None:
         """Its process asks how much is free long before the samples agree on it."""
@@ -100,3 +101,10 @@ class Readings:
         named = [f"{who} ({format_size(size)})" for size, who in sorted(holders, reverse=True) if size]
         where = f"{self._cards.name(gpu)}, where {format_size(max(free, 0))} is free"
         return f"needs {format_size(needed)} on {where}" + (f"; held by {some(named)}" if named else "")
+
+    def _sampled_free(self, gpu: str) -> int | None:
+        return self._cards.free(gpu) if self._cards.sampled_at >= self.changed_at([gpu]) else None
+
+    def _counted(self, gpu: str) -> int:
+        everything = (kernel.memory.holdings for kernel in self._everyone.near([gpu]))
+        return sum(each.resident.get(gpu, 0) - each.shrunk.get(gpu, 0) for each in everything)

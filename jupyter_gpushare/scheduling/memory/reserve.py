@@ -21,7 +21,7 @@ from jupyter_gpushare.scheduling.memory.order import (
 )
 
 FEWEST_IN_A_CROWD = 6
-RESERVE_IN_KERNELS = 3
+RESERVE_IN_KERNELS = 4
 LARGEST_RESERVE_SHARE = 0.1
 
 

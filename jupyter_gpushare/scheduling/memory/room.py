@@ -93,7 +93,7 @@ class Room:
                 stalled.update(need.needed.keys())
         return instructions
 
-    def resample(self, since: float, now: float) -> list[Instruction]:
+    def _resample(self, since: float, now: float) -> list[Instruction]:
         """Unless a sample has been asked for since then."""
         if self._resampled_at >= since:
             return []
@@ -168,7 +168,7 @@ class Room:
             return {**own, **sampled}
         if late_since is not None and own.keys() >= sampled.keys():
             return own
-        return self.resample(wanted_since, now)
+        return self._resample(wanted_since, now)
 
     def _promised(self, gpu: str, asker: Kernel, now: float) -> int:
         """A promise is as good as memory that is held: it gives way to whoever could park that."""

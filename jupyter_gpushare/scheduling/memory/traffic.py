@@ -4,9 +4,8 @@ A move keeps eight cores busy, and its copies delay a cell's own. So only two ke
 nobody waits for gives way: to wakes, and to the first moments of each cell.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from jupyter_gpushare.scheduling.cards import Cards
 from jupyter_gpushare.scheduling.events import PausePark
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory.state import Need
@@ -27,13 +26,13 @@ def delays_wake(kernel: Kernel, need: Need, active: Collection[Kernel], now: flo
     return waking >= MOST_WAKES and bool(kernel.memory.holdings.parked)
 
 
-def pauses(active: Collection[Kernel], cards: Cards, now: float) -> list[PausePark]:
+def pauses(active: Collection[Kernel], free: Mapping[str, int], now: float) -> list[PausePark]:
     """The changes."""
     changed = []
     for kernel in active:
         if leaving := kernel.memory.leaving:
             near = (k for k in active if k is not kernel and not k.reach.isdisjoint(leaving.frees))
-            is_low = any((cards.free(gpu) or 0) < leaving.may_pause_above for gpu in leaving.frees)
+            is_low = any(free.get(gpu, 0) < leaving.may_pause_above for gpu in leaving.frees)
             is_urgent = leaving.is_awaited or is_low or now - leaving.since > LONGEST_PAUSE_SECONDS
             pause = not is_urgent and any(_is_waking(k, now) or _has_just_begun_a_cell(k, now) for k in near)
             if pause != leaving.is_paused:
