@@ -9,7 +9,7 @@
 
 /* What is copied at a time. */
 #ifndef TRANSFER_PIECE_BYTES
-#define TRANSFER_PIECE_BYTES (4 * MEBIBYTE)
+#define TRANSFER_PIECE_BYTES (2 * MEBIBYTE)
 #endif
 
 /* It stays with its block, whether it has pages or not. */
