@@ -83,20 +83,21 @@ def test_a_threads_call_wakes_it(lab, tmp_path, modules, data, calls, is_used):
 
 def test_room_can_be_reserved_with_no_context(lab):
     code = """
-import os
+import statistics
 from jupyter_gpushare.nvidia.driver import Driver
 from jupyter_gpushare.nvidia.nvml import read_once
 from jupyter_gpushare.nvidia.reservation import reserved
 cuda = Driver()
 uuid = cuda.uuid(cuda.start()[0])
 card = lambda: next(gpu for gpu in read_once().gpus if gpu.uuid == uuid)
-own = lambda: sum(process.memory_used for process in card().outsiders if process.pid == os.getpid())
-before = own()
-with reserved({uuid: 1 << 30}) as fits:
-    during = own()
-after = own()
+def attempt():
+    before = card().memory_used
+    with reserved({uuid: 1 << 30}) as fits:
+        during = card().memory_used
+    return fits, round((during - before) / 2**30, 1), round((card().memory_used - before) / 2**30, 1)
 with reserved({uuid: 2 * card().memory_total}) as too_much_fits:
     pass
-fits, too_much_fits, round((during - before) / 2**30, 1), round((after - before) / 2**30, 1)
+# NVML lists no process that has no context, and neighbours move the card's figure now and then.
+statistics.mode(attempt() for _ in range(15)), too_much_fits
 """
-    assert lab.kernel("reserver").evaluate(code, START_UP_SECONDS) == (True, False, 1, 0)
+    assert lab.kernel("reserver").evaluate(code, START_UP_SECONDS) == ((True, 1, 0), False)
