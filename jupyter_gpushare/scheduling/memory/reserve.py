@@ -21,8 +21,8 @@ from jupyter_gpushare.scheduling.memory.order import (
 )
 
 FEWEST_IN_A_CROWD = 6
-RESERVE_IN_KERNELS = 4
-LARGEST_RESERVE_SHARE = 0.1
+RESERVE_IN_KERNELS = 5
+LARGEST_RESERVE_SHARE = 0.125
 
 
 def for_idle_time(kernels: Collection[Kernel], cards: Cards, config: Config, now: float) -> list[parks.Plan]:

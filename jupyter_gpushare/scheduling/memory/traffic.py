@@ -1,6 +1,6 @@
 """Shares the bus and the host's cores between wakes, parks and cells.
 
-A move keeps eight cores busy, and its copies delay a cell's own. So only two kernels wake at a time, and what
+A move keeps eight cores busy, and its copies delay a cell's own. So kernels wake one at a time, and what
 nobody waits for gives way: to wakes, and to the first moments of each cell.
 """
 
@@ -10,7 +10,6 @@ from jupyter_gpushare.scheduling.events import PausePark
 from jupyter_gpushare.scheduling.kernel import Kernel
 from jupyter_gpushare.scheduling.memory.state import Need
 
-MOST_WAKES = 2
 LONGEST_PAUSE_SECONDS = 5.0
 # A cell or a wake that takes longer hardly notices, and must not hold up the short ones.
 SHORT_SECONDS = 0.25
@@ -20,10 +19,10 @@ def delays_wake(kernel: Kernel, need: Need, active: Collection[Kernel], now: flo
     if need.kind != "wake":
         return False
     near = [other for other in active if other is not kernel and not other.reach.isdisjoint(need.needed)]
-    waking = sum(_is_waking(other, now, SHORT_SECONDS) for other in near)
+    is_bus_taken = any(_is_waking(other, now, SHORT_SECONDS) for other in near)
     if need.is_hinted and not kernel.executing:
-        return bool(waking) or any(_has_just_begun_a_cell(other, now) for other in near)
-    return waking >= MOST_WAKES and bool(kernel.memory.holdings.parked)
+        return is_bus_taken or any(_has_just_begun_a_cell(other, now) for other in near)
+    return is_bus_taken and bool(kernel.memory.holdings.parked)
 
 
 def pauses(active: Collection[Kernel], free: Mapping[str, int], now: float) -> list[PausePark]:

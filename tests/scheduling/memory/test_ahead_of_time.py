@@ -52,7 +52,7 @@ def test_a_short_cell_has_the_bus_to_itself_unless_the_reserve_runs_low(free, pa
     assert world.pauses == pauses
 
 
-def test_only_two_kernels_wake_at_a_time():
+def test_kernels_wake_one_at_a_time_unless_a_wake_is_long():
     world = Card()
     for name in "abc":
         world.add(name, 0)
@@ -60,7 +60,7 @@ def test_only_two_kernels_wake_at_a_time():
         world.tell(
             events.MemoryChanged(name, events.Holdings(parked={"A": GIB}, is_parked=True, demand=wake))
         )
-    for seconds, told in [(0.01, ["go", "go", None]), (0.5, ["go"] * 3)]:
+    for seconds, told in [(0.01, ["go", None, None]), (0.5, ["go", "go", None]), (0.5, ["go"] * 3)]:
         world.now += seconds
         world.settle()
         assert [kernel.memory.need.reply for kernel in world.scheduler.kernels.values()] == told
@@ -73,7 +73,7 @@ def test_contexts_are_shrunk_before_anything_is_copied():
         world.report(name)
     world.pass_time(2)
     leaving = [kernel.memory.leaving for kernel in world.scheduler.kernels.values() if kernel.memory.leaving]
-    assert [(park.frees, park.host_bytes) for park in leaving] == [({"A": GIB // 4}, 0)] * 7
+    assert [(park.frees, park.host_bytes) for park in leaving] == [({"A": GIB // 4}, 0)] * 8
 
 
 def test_the_reserve_leaves_host_ram_for_a_swap():
