@@ -209,6 +209,14 @@ try:
 except KeyboardInterrupt:
     result = Data(60).is_intact()
 """
+HANDLER_THAT_BEGINS_IN_C = """
+allocation = gpu.cuda.cuMemAlloc_v2, byref(c_uint64()), c_size_t(60 * MIB)
+try:
+    print('"begun"', flush=True)
+    time.sleep(60)
+except KeyboardInterrupt:
+    result = allocation[0](allocation[1], allocation[2]) == 0
+"""
 BACKGROUND = """
 outcome = []
 thread = in_thread(lambda: outcome.append(held[0].is_intact()))
@@ -243,9 +251,10 @@ def test_an_interrupt_ends_an_allocations_wait_and_its_retry(interruptible):
     assert not interruptible.report.demand
 
 
-def test_an_interrupt_spares_the_code_that_handles_it(interruptible):
+@pytest.mark.parametrize("handler", [HANDLER, HANDLER_THAT_BEGINS_IN_C], ids=["Python first", "C first"])
+def test_an_interrupt_spares_the_code_that_handles_it(interruptible, handler):
     outsider = Outsider(interruptible.site).hold(60)
-    assert interruptible.run(HANDLER) == "begun"
+    assert interruptible.run(handler) == "begun"
     interruptible.process.send_signal(signal.SIGINT)
     interruptible.demand()
     assert not interruptible.has_finished(LONGER_THAN_ITS_PATIENCE)

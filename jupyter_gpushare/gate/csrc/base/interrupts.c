@@ -103,7 +103,8 @@ bool interrupts_end_wait(uint64_t began) {
   bool is_main_thread = syscall(SYS_gettid) == getpid();
   if (!is_main_thread && cancelled && began < cancelled + CANCELLED_FOR) return true;
   if (!unhandled || !interrupts_pending()) return false;
-  if ((is_main_thread && began <= signalled) || now_ns() - unhandled > PATIENCE) ended_by = signalled;
+  /* A later call of the main thread's may be the handler's first, made before Python has run the pending call. */
+  if (is_main_thread ? began <= signalled : now_ns() - unhandled > PATIENCE) ended_by = signalled;
   return ended_by == signalled;
 }
 
