@@ -28,7 +28,7 @@ static CUresult stage_source(struct work *work) {
 }
 
 CUresult copy(void *target, enum side target_side, const void *source, enum side source_side, size_t bytes,
-              handle name, enum manner manner) {
+              handle name, enum timing timing) {
     ENTER_DRIVER();
     struct stream *stream;
     TRY(stream_find_for_work(name, &stream));
@@ -49,9 +49,9 @@ CUresult copy(void *target, enum side target_side, const void *source, enum side
         .source_is_mapped = from != PAGEABLE_HOST,
         .route = is_peer_copy ? BY_PEER_COPY : BY_COPY,
     };
-    if (manner == SYNCHRONOUS) TRY(capture_forbid_on(stream));
+    if (timing == SYNCHRONOUS) TRY(capture_forbid_on(stream));
     if (capture_of(stream)) return stream_submit(stream, &work);
-    if (manner == SYNCHRONOUS ? !is_on_device : to == PAGEABLE_HOST)
+    if (timing == SYNCHRONOUS ? !is_on_device : to == PAGEABLE_HOST)
         return queue_wait(&stream->object.owner->queue, stream_enqueue(stream, &work, NULL, 0));
     if (from == PAGEABLE_HOST) TRY(stage_source(&work));
     return stream_submit(stream, &work);
@@ -70,9 +70,9 @@ COPY_ENTRIES(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, 3020, HOST_SIDE, DEVICE_SIDE
 COPY_ENTRIES(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, 3020, DEVICE_SIDE, DEVICE_SIDE)
 
 static CUresult copy_between_peers(void *target, handle target_context, const void *source,
-                                   handle source_context, size_t bytes, handle name, enum manner manner) {
+                                   handle source_context, size_t bytes, handle name, enum timing timing) {
     if (!target_context || !source_context) return CUDA_ERROR_INVALID_CONTEXT;
-    return copy(target, PEER_SIDE, source, PEER_SIDE, bytes, name, manner);
+    return copy(target, PEER_SIDE, source, PEER_SIDE, bytes, name, timing);
 }
 
 #define PEER_PARAMETERS void *target, handle to, const void *source, handle from, size_t bytes

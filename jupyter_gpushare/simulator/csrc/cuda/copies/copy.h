@@ -4,8 +4,8 @@
 #include "cuda/driver/results.h"
 
 enum side { HOST_SIDE, EITHER_SIDE, DEVICE_SIDE, PEER_SIDE };
-enum manner { SYNCHRONOUS, ASYNCHRONOUS };
+enum timing { SYNCHRONOUS, ASYNCHRONOUS };
 
 /* A whole call: it takes the driver's lock. */
 CUresult copy(void *target, enum side target_side, const void *source, enum side source_side, size_t bytes,
-              handle stream, enum manner manner);
+              handle stream, enum timing timing);

@@ -53,7 +53,7 @@ static char *row_of(const struct end *end, size_t layer, size_t row) {
 }
 
 static CUresult copy_solid(const struct solid_copy *whole, bool is_peer_copy, handle stream,
-                           enum manner manner) {
+                           enum timing timing) {
     CHECK_ARGUMENT(whole);
     const struct end *source = &whole->source, *target = &whole->target;
     TRY(check_end(source, whole, is_peer_copy));
@@ -61,7 +61,7 @@ static CUresult copy_solid(const struct solid_copy *whole, bool is_peer_copy, ha
     for (size_t layer = 0; layer < whole->depth; layer++)
         for (size_t row = 0; row < whole->height; row++)
             TRY(copy(row_of(target, layer, row), side_of(target), row_of(source, layer, row), side_of(source),
-                     whole->width, stream, manner));
+                     whole->width, stream, timing));
     return CUDA_SUCCESS;
 }
 
@@ -70,11 +70,11 @@ static struct end as_layer(const struct flat_end *flat, size_t rows) {
                         .pitch = flat->pitch, .height = flat->y + rows};
 }
 
-static CUresult copy_flat(const struct flat_copy *flat, handle stream, enum manner manner) {
+static CUresult copy_flat(const struct flat_copy *flat, handle stream, enum timing timing) {
     CHECK_ARGUMENT(flat);
     struct solid_copy whole = {as_layer(&flat->source, flat->height), as_layer(&flat->target, flat->height),
                                flat->width, flat->height, .depth = 1};
-    return copy_solid(&whole, false, stream, manner);
+    return copy_solid(&whole, false, stream, timing);
 }
 
 STREAM_ENTRY(cuMemcpy2D_v2, _ptds, 3020, (const struct flat_copy *flat),
