@@ -72,7 +72,7 @@ class GpuShare(Configurable):
         30, min=0, max=86400, help="How long an allocation waits for a kernel that is too busy to be parked."
     ).tag(config=True)
     memory_turn_seconds = Float(
-        30, min=1, max=86400, help="How long a running kernel keeps its memory while an equal waits to wake."
+        30, min=1, max=86400, help="How long a running kernel keeps its memory while an equal waits for it."
     ).tag(config=True)
     broker_idle_seconds = Float(600, min=1, help="How long the broker stays with no kernel attached.").tag(
         config=True
