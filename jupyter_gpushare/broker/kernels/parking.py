@@ -207,7 +207,7 @@ def _order_park(member: Member, park: Park, move: _Move) -> None:
 
 def _what_was_parked(holdings: Holdings, is_deep: bool) -> str:
     parked, left = (sum(sizes.values()) for sizes in (holdings.parked, holdings.resident))
-    told = f"Parked {format_size(parked)}."
+    told = f"Parked {format_size(parked)}." if parked else "Parked, with no data to copy."
     if is_deep:
         return told
     if left < 1 << 20:

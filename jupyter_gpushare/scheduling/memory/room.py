@@ -1,7 +1,8 @@
 """Makes room for allocations, contexts, wakes and queued cells that do not fit.
 
 1. A request is refused only if it could not fit with everyone else parked. Any other waits for as long as it
-   takes. So a program that fits never fails, and a search for the largest size still ends.
+   takes. So a program that fits never fails, and a search for the largest size still ends. A kernel whose
+   parks keep failing counts as one that cannot be parked.
 2. Memory that cannot be moved is given only if every other kernel still fits beside it. So whoever is parked
    can come back.
 3. A request may park idle kernels, and those behind it in the order of `order.py`. So the first in that order

@@ -123,6 +123,13 @@ def test_the_free_memory_that_a_program_sees_stays_steady_whatever_a_neighbour_d
         assert reader.evaluate("{(seen_memory()[0], sleep(0.1))[0] for _ in range(10)}") == {90}
 
 
+def test_a_park_that_only_shrinks_the_context_names_no_zero(make_site):
+    worker = Worker(make_site(stack=16 * MIB))
+    assert worker.run("gpu.context") is None
+    told = "Parked, with no data to copy. The memory that CUDA itself needs stays on the GPU."
+    assert (worker.act("park"), worker.row()["state"]) == (told, "parked")
+
+
 def test_a_crowded_card_keeps_a_reserve_before_anyone_asks(make_site):
     site = make_site(memory=card(6 * 16, contexts=6))
     students = [Worker(site) for _ in range(6)]
