@@ -59,9 +59,11 @@ class MemoryManager:
                     parks.begin(parks.whole(activate(event.kernel, now), "park as asked", event.deep), now)
                 ]
             case ParkEnded():
-                parks.end(kernel := activate(event.kernel, now), event.outcome, self._config, now)
+                memory = (kernel := activate(event.kernel, now)).memory
+                was_hinted_meanwhile = memory.leaving and memory.hinted_at > memory.leaving.since
+                parks.end(kernel, event.outcome, self._config, now)
                 self.readings.note_change(kernel.reach, now)
-                return hints.wake(kernel, self._cards.draining, now)
+                return hints.wake(kernel, self._cards.draining, now) if was_hinted_meanwhile else []
             case WakeHinted():
                 (kernel := activate(event.kernel, now)).memory.hinted_at = now
                 return hints.wake(kernel, self._cards.draining, now)

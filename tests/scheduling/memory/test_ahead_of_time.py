@@ -137,6 +137,23 @@ def test_a_hint_no_longer_protects_a_kernel_whose_cell_has_run():
     assert world.parks == ["parked", "other"]
 
 
+@pytest.mark.parametrize(("is_during_the_park", "parked"), [(False, 10), (True, 0)])
+def test_only_a_hint_that_came_during_a_park_undoes_it(is_during_the_park, parked):
+    world = Card()
+    world.add("typed in", 10, idle=2)
+    world.add("neighbour", 0)
+    world.hint("typed in")
+    world.stubborn["typed in"] = "never"
+    world.want("neighbour", 10)
+    if is_during_the_park:
+        world.hint("typed in")
+    world.resident["typed in"], world.parked["typed in"] = 0, 10
+    world.report("typed in"), world.tell(events.ParkEnded("typed in", "done")), world.settle()
+    assert world.replies == {"neighbour": "go"}
+    world.leave("neighbour"), world.pass_time(1)
+    assert world.parked["typed in"] == parked
+
+
 def test_two_notebooks_that_are_typed_in_do_not_swap():
     world = swapped()
     for _ in range(20):
