@@ -21,6 +21,7 @@ from jupyter_client.connect import write_connection_file
 import jupyter_gpushare
 from jupyter_gpushare.model.host.paths import RUNTIME_VARIABLE, STATE_VARIABLE, SYSTEM_VARIABLE, shared_folder
 from jupyter_gpushare.rig.notebook import Notebook
+from tests.kernel.frontend import await_text
 from tests.site import KERNELS_WITHOUT_PORTS, eventually
 
 SIMULATE = """
@@ -33,11 +34,19 @@ print(json.dumps(machine.environment(os.environ)))
 # It has the GPU to itself until a file named `go` appears in its user's home.
 HOLD = """%%gpushare --exclusive
 import os, time
+print("admitted", flush=True)
 while not os.path.exists("go"): time.sleep(0.02)
 os.remove("go")
 """
 # Far from real accounts, so that nothing on the machine can belong to one of these.
 UIDS = range(1_200_000, 1_900_000)
+
+
+def hold_the_gpu(kernel):
+    """The status shows a cell as running a moment before it joins the queue, so this waits for its body."""
+    cell = kernel.submit(HOLD)
+    await_text(kernel, cell, "admitted")
+    return cell
 
 
 class UserKernel(Notebook):

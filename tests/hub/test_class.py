@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.cli.commands import failure, output
-from tests.hub.host import HOLD
+from tests.hub.host import hold_the_gpu
 from tests.hub.running_hub import POLICY, using_the_gpu
 from tests.site import START_CUDA, eventually
 
@@ -45,7 +45,7 @@ def test_a_kernel_is_attached_with_no_magic_and_the_hubs_own_settings_are_kept(h
 
 def test_two_users_cells_meet_in_one_queue(hub):
     first, second = using_the_gpu(*(each.kernel(f"secret-{n}.ipynb") for n, each in enumerate(hub.students)))
-    holding = first.submit(HOLD)
+    holding = hold_the_gpu(first)
     eventually(lambda: first.row["state"] == "running")
     waiting = second.submit("%%gpushare\nimport time\ntime.time()")
     [entry] = eventually(lambda: second.user.ask("GET", "gpushare/api/status").json()["queue"])

@@ -1,7 +1,7 @@
 """A lab with no administrator: three unprivileged accounts. Making them needs root."""
 
 from tests.cli.commands import failure, output
-from tests.hub.host import HOLD
+from tests.hub.host import hold_the_gpu
 from tests.site import START_CUDA, eventually
 
 
@@ -22,7 +22,7 @@ def test_one_labmate_hosts_a_broker_and_two_join_it(host):
     assert (status["broker"]["kind"], sorted(rows)) == ("shared", users)
     assert [user for user in users if rows[user]["notebook"]] == [joining[0]]
 
-    holding = kernels[2].submit(HOLD)
+    holding = hold_the_gpu(kernels[2])
     eventually(lambda: any(row["state"] == "running" for row in host.status(hosting)["kernels"]))
     act = (
         f"from jupyter_gpushare.client.actions import act\nact({rows[joining[1]]['id']!r}, 'priority', 'low')"

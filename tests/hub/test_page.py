@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from jupyter_gpushare.model.host import frontend
-from tests.hub.host import HOLD
+from tests.hub.host import hold_the_gpu
 from tests.hub.running_hub import User, using_the_gpu
 from tests.lab.browsing import chromium, find_chromium, new_context
 from tests.site import START_CUDA, eventually
@@ -85,7 +85,7 @@ def test_an_administrator_sees_everyone_and_acts(hub, log_in):
     expect(row).to_contain_text("idle")
     assert first.evaluate("gpu.read(address, 6)") == b"intact"
 
-    holding = first.submit(HOLD)
+    holding = hold_the_gpu(first)
     expect(row).to_contain_text("running")
     waiting = second.submit("%%gpushare\nran = True")
     expect(region(page, "Waiting cells")).to_contain_text("waits.ipynb")
