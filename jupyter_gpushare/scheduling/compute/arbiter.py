@@ -62,6 +62,8 @@ class Arbiter:
 
     def take_claim(self, kernel: Kernel, claim: ClaimChanged, now: float) -> None:
         state = kernel.compute
+        if not state.claim:
+            state.claim_began = now
         state.claim, state.drained, state.used = claim.gpus, claim.drained, claim.used
         state.stopped = claim.stopped or claim.drained
         state.granted &= bool(claim.gpus)
@@ -177,7 +179,7 @@ class Arbiter:
     ) -> tuple[dict[str, Kernel], set[Kernel]]:
         claimed = {gpu for kernel in claimants for gpu in kernel.compute.claim}
         self._floors = {gpu: self._floors.get(gpu) or Floor() for gpu in sorted(claimed)}
-        guests = {floor.choose_guest(gpu, claimants) for gpu, floor in self._floors.items()}
+        guests = {floor.choose_guest(gpu, claimants, now) for gpu, floor in self._floors.items()}
 
         holders: dict[str, Kernel] = {}
         granted, refused = set(), []
@@ -196,7 +198,6 @@ class Arbiter:
 
         for gpu, floor in self._floors.items():
             holder = holders.get(gpu)
-            floor.holder_is_short = holder is not None and not holder.compute.is_long
             floor.outranked = [
                 kernel
                 for kernel in refused

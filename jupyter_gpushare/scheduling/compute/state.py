@@ -53,6 +53,7 @@ class Delay:
 class ComputeState(Generic[Neighbour]):
     claim: frozenset[str] = frozenset()
     """The GPUs on which it has work running, just finished or waiting at the gate."""
+    claim_began: float = NEVER
     claimed_at: float = NEVER
     drained: bool = False
     """It is held, and it is certain that nothing of it runs."""

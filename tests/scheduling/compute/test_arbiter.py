@@ -202,6 +202,31 @@ def test_a_short_cell_does_not_wait_for_a_turn_that_one_trainer_gives_another(tr
     assert not world.held("notebook")
 
 
+@pytest.mark.parametrize("second_starts_after", [0, 0.5, 2, 10])
+def test_jobs_that_have_just_started_earn_no_turn_in_the_middle_of_a_short_cell(second_starts_after):
+    for twentieths in range(1, 70, 2):
+        world = World()
+        world.attach("notebook")
+        busy(world, "first", priority="low")
+        world.run(second_starts_after, step=0.05)
+        busy(world, "second", priority="low")
+        world.run(twentieths / 20)
+        world.claim("notebook")
+        assert world.run(0.3)["notebook"] == pytest.approx(1), twentieths
+
+
+def test_a_turn_that_has_fallen_due_since_the_last_tick_waits_for_a_cell_that_comes_first():
+    world = World()
+    world.attach("notebook")
+    busy(world, "trainer")
+    world.run(10, step=0.05)
+    busy(world, "job", priority="low")
+    world.run(0.75, step=0.05)
+    world.now += 0.1
+    world.claim("notebook")
+    assert not world.held("notebook")
+
+
 def test_short_cells_that_keep_coming_leave_a_trainer_its_floor():
     world, names = World(), [f"notebook {number}" for number in range(30)]
     busy(world, "job", priority="low")
