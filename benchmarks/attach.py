@@ -11,8 +11,8 @@ import statistics
 import sys
 
 from benchmarks.common import machine
+from benchmarks.common.command import count, exit_status
 from benchmarks.common.rig import BenchmarkRig
-from benchmarks.interference import command
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.host.paths import kernel_startup_file
 from jupyter_gpushare.model.status.views import table
@@ -78,7 +78,7 @@ def attach_once(kernel: Notebook) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.attach", description=__doc__)
-    parser.add_argument("--rounds", type=command.count, default=5, help="kernels to time (default: 5)")
+    parser.add_argument("--rounds", type=count, default=5, help="kernels to time (default: 5)")
     rounds = parser.parse_args().rounds
     print(", ".join(f"{name}: {value}" for name, value in machine.find_gpu(0)[1].items()), flush=True)
     with BenchmarkRig() as rig:
@@ -119,4 +119,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(command.exit_status(main))
+    sys.exit(exit_status(main))

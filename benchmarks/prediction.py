@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from benchmarks import profiled
+from benchmarks.common import profiles
 from benchmarks.interference.workloads import BACKGROUNDS, FOREGROUNDS
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.profiling.analyse.prediction import Forecast, forecast
@@ -27,13 +27,13 @@ BACKGROUND_RUN_SECONDS = 0.1
 FEWEST_RUNS = 3
 MPS_STRESSORS = ["compute", "bandwidth", "compute-long", "bandwidth-long"]
 STAND_IN_FOREGROUNDS = [
-    profiled.stand_in("chatty", "compute", 10, waits=True),
-    profiled.stand_in("batched", "bandwidth", 100),
+    profiles.stand_in("chatty", "compute", 10, waits=True),
+    profiles.stand_in("batched", "bandwidth", 100),
 ]
-STAND_IN_BACKGROUNDS = [profiled.stand_in("heavy", "compute-long", 5, waits=True)]
+STAND_IN_BACKGROUNDS = [profiles.stand_in("heavy", "compute-long", 5, waits=True)]
 
 
-def take_profiles(log: profiled.Log, kernels: list[profiled.Kernel], options: argparse.Namespace) -> None:
+def take_profiles(log: profiles.Log, kernels: list[profiles.Kernel], options: argparse.Namespace) -> None:
     for kernel in kernels:
         is_foreground = kernel.workload.name in log.samples["foregrounds"]
         # Just what the model reads.
@@ -48,7 +48,7 @@ def take_profiles(log: profiled.Log, kernels: list[profiled.Kernel], options: ar
 
 
 def measure_pairs(
-    log: profiled.Log, foregrounds: list[profiled.Kernel], neighbours: list[profiled.Kernel], each: float
+    log: profiles.Log, foregrounds: list[profiles.Kernel], neighbours: list[profiles.Kernel], each: float
 ) -> None:
     log.samples["alone"] = {k.workload.name: k.seconds(each, 2 * FEWEST_RUNS) for k in foregrounds}
     log.samples["pairs"] = pairs = []
@@ -102,16 +102,16 @@ def _row(samples: dict[str, Any], pair: dict[str, Any]) -> tuple[list[str], floa
     return [title, f"{found.slowdown:.2f}", interval, truth, f"{error:+.0%}", place], abs(error)
 
 
-def measure(options: argparse.Namespace, log: profiled.Log) -> None:
+def measure(options: argparse.Namespace, log: profiles.Log) -> None:
     front, back = list(FOREGROUNDS.values()), list(BACKGROUNDS.values())
     if options.stand_ins:
         front, back = STAND_IN_FOREGROUNDS, STAND_IN_BACKGROUNDS
     log.samples["foregrounds"] = [workload.name for workload in front]
-    with profiled.kernels(options, front + back, log) as kernels:
+    with profiles.kernels(options, front + back, log) as kernels:
         foregrounds, backgrounds = kernels[: len(front)], kernels[len(front) :]
         take_profiles(log, kernels, options)
         measure_pairs(log, foregrounds, backgrounds + foregrounds, options.each)
 
 
 if __name__ == "__main__":
-    profiled.run("prediction", __doc__, 0.6, measure, report)
+    profiles.run("prediction", __doc__, 0.6, measure, report)

@@ -18,7 +18,8 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient import NotebookClient
 
-from benchmarks import prediction, profiled
+from benchmarks import prediction
+from benchmarks.common import profiles
 from benchmarks.common.rig import ROOT
 from benchmarks.interference.workloads import EXPLORE, GENERATE, INFER, MATMUL
 from jupyter_gpushare.profiling.records import Recording
@@ -27,7 +28,7 @@ from jupyter_gpushare.profiling.report.result import Profile
 CELL_SECONDS = 90
 
 
-def run_notebook(options: argparse.Namespace, log: profiled.Log, env: dict[str, str]) -> None:
+def run_notebook(options: argparse.Namespace, log: profiles.Log, env: dict[str, str]) -> None:
     """A cell that fails is shown, and the rest go on."""
     notebook = nbformat.read(ROOT / "notebooks/profiling.ipynb", as_version=4)
 
@@ -49,12 +50,12 @@ def run_notebook(options: argparse.Namespace, log: profiled.Log, env: dict[str, 
         client.execute(env=env, cwd=options.json.parent, cleanup_kc=True)
 
 
-def measure(options: argparse.Namespace, log: profiled.Log) -> None:
+def measure(options: argparse.Namespace, log: profiles.Log) -> None:
     front, back = [EXPLORE, INFER, GENERATE], [MATMUL]
     if options.stand_ins:
         front, back = prediction.STAND_IN_FOREGROUNDS, prediction.STAND_IN_BACKGROUNDS
     log.samples["foregrounds"] = [workload.name for workload in front]
-    with profiled.kernels(options, front + back, log, partial(run_notebook, options, log)) as kernels:
+    with profiles.kernels(options, front + back, log, partial(run_notebook, options, log)) as kernels:
         prediction.take_profiles(log, kernels, options)
         prediction.measure_pairs(log, kernels[:2], kernels, options.each)
 
@@ -68,4 +69,4 @@ def report(samples: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
-    profiled.run("profiling", __doc__, 0.7, measure, report)
+    profiles.run("profiling", __doc__, 0.7, measure, report)

@@ -11,11 +11,13 @@ import sys
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from benchmarks.common.command import exit_status
+from benchmarks.common.figures import markdown_table
 from benchmarks.interference import command, figures
 from benchmarks.interference.experiment import Effort, Plan
 from benchmarks.interference.figures import Pair
 from benchmarks.interference.modes import MODES, Access, Mode
-from benchmarks.interference.report import markdown_table, preamble
+from benchmarks.interference.report import preamble
 from benchmarks.interference.results import Results
 from benchmarks.interference.workloads import BACKGROUNDS
 
@@ -132,4 +134,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(command.exit_status(main))
+    sys.exit(exit_status(main))

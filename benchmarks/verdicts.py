@@ -6,7 +6,7 @@ import argparse
 
 import msgspec
 
-from benchmarks import profiled
+from benchmarks.common import profiles
 from benchmarks.interference.workloads import MATMUL, TORCH, Workload
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.profiling.records import Recording
@@ -31,7 +31,7 @@ KNOWN = (
     (Workload("device-copy", TORCH, _ARRAYS, "target.copy_(source)"), "bandwidth"),
 )
 STAND_INS = tuple(
-    (profiled.stand_in(bound, bound, launches), bound)
+    (profiles.stand_in(bound, bound, launches), bound)
     for bound, launches in (("compute", 100), ("bandwidth", 100), ("launch", 1000), ("transfer", 10))
 )
 
@@ -58,10 +58,10 @@ def _without_gpm(recording: Recording) -> Recording:
     return change(recording, evidence=change(recording.evidence, activity=activity))
 
 
-def measure(options: argparse.Namespace, log: profiled.Log) -> None:
+def measure(options: argparse.Namespace, log: profiles.Log) -> None:
     known = STAND_INS if options.stand_ins else KNOWN
     log.samples["expected"] = {workload.name: bound for workload, bound in known}
-    with profiled.kernels(options, [known[0][0]], log) as [kernel]:
+    with profiles.kernels(options, [known[0][0]], log) as [kernel]:
         for workload, _ in known:
             try:
                 if workload is not kernel.workload:
@@ -73,4 +73,4 @@ def measure(options: argparse.Namespace, log: profiled.Log) -> None:
 
 
 if __name__ == "__main__":
-    profiled.run("verdicts", __doc__, 0.7, measure, report)
+    profiles.run("verdicts", __doc__, 0.7, measure, report)

@@ -16,10 +16,8 @@ import sys
 from benchmarks.classroom import plan
 from benchmarks.classroom.kernels import ClassroomRig
 from benchmarks.classroom.run import HINTS, PHASES, Classroom
-from benchmarks.common.hardware import GRANULE, Machine
-from benchmarks.interference.command import count, exit_status, output_file, positive
-from jupyter_gpushare.model.errors import UsageError
-from jupyter_gpushare.model.values.sizes import parse_size
+from benchmarks.common.command import count, exit_status, gpu_size, output_file, positive
+from benchmarks.common.machine import Machine
 
 
 def phase(text: str) -> tuple[str, float | None]:
@@ -32,12 +30,8 @@ def phase(text: str) -> tuple[str, float | None]:
 
 
 def size(text: str) -> int:
-    try:
-        found = parse_size(text)
-    except UsageError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
-    if found.is_percent or found.amount < GRANULE:
-        raise argparse.ArgumentTypeError("it must be a size of 2M or more")
+    if (found := gpu_size(text)).is_percent:
+        raise argparse.ArgumentTypeError("it must be a size such as 2G, and no percentage")
     return int(found.amount)
 
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from benchmarks.classroom.lesson import Sample
 from benchmarks.classroom.plan import LONG
+from benchmarks.common.figures import percentile
 from benchmarks.common.report import Report
-from benchmarks.interference.figures import percentile
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99, "worst": 100}
 TARGETS = {"no-hints": {"median": 2.5, "p99": 6}, "hints": {"median": 1.2, "p90": 2}}

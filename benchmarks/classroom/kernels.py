@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 import resource
 import time
 from argparse import Namespace
@@ -13,8 +12,8 @@ from typing import Any
 
 import psutil
 
-from benchmarks.common.hardware import Machine
-from benchmarks.common.rig import ATTACH, KEEP_GATE_OUT, BenchmarkRig, check_gate
+from benchmarks.common.machine import Machine
+from benchmarks.common.rig import ATTACH, KEEP_GATE_OUT, BenchmarkRig, check_gate, without_colours
 from benchmarks.common.states import StateReader
 from benchmarks.parking.workloads import STEPS_FILE
 from jupyter_gpushare.client.calls import call
@@ -27,7 +26,6 @@ LOOK_SECONDS = 0.1
 # Each kernel's client has a few sockets and threads.
 MOST_FILES = 8192
 TYPED = "pri"
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class Kernel(Notebook):
@@ -52,7 +50,7 @@ class Kernel(Notebook):
                 return f"No reply in {patience:g} s. {cell.stream} {cell.displays[-1:]}"
         if cell.status == "ok":
             return None
-        return _COLOURS.sub("", "\n".join([cell.stream, *cell.traceback[-2:]])).strip() or "The cell failed."
+        return without_colours("\n".join([cell.stream, *cell.traceback[-2:]])).strip() or "The cell failed."
 
 
 def value_of(cell: Cell) -> Any:

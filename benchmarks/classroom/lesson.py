@@ -31,7 +31,9 @@ class Sample:
     error: str | None = None
 
 
-class Student:
+class Client:
+    """One student's front end."""
+
     def __init__(
         self, kernel: Kernel, turns: Iterator[tuple[float, str]], code: Mapping[str, str], hints: bool
     ) -> None:
@@ -74,27 +76,27 @@ class Student:
 
 
 def run(
-    students: Sequence[Student], training: Training, seconds: float, patience: float, samples: list[Sample]
+    clients: Sequence[Client], training: Training, seconds: float, patience: float, samples: list[Sample]
 ) -> list[Kernel]:
     """Adds to `samples`, and gives the kernels that died or gave no reply. Cells that began may end."""
     # So that the first cells have their hints in good time too.
     began = time.perf_counter() + HINT_SECONDS
-    end, look, present = began + seconds, began, list(students)
-    for student in present:
-        student.think(began)
+    end, look, present = began + seconds, began, list(clients)
+    for client in present:
+        client.think(began)
     is_marked = False
-    while (now := time.perf_counter()) < end or any(student.sample for student in present):
+    while (now := time.perf_counter()) < end or any(client.sample for client in present):
         if now >= began and not is_marked:
             training.mark()
             is_marked = True
-        thinking = [student for student in present if not student.sample and student.cell_due < end]
-        for student in thinking:
-            if student.due <= now and (sample := student.act()):
+        thinking = [client for client in present if not client.sample and client.cell_due < end]
+        for client in thinking:
+            if client.due <= now and (sample := client.act()):
                 samples.append(sample)
         wake = min(
-            look, *(student.due for student in thinking if not student.sample), end if now < end else look
+            look, *(client.due for client in thinking if not client.sample), end if now < end else look
         )
-        waiting = {student.kernel.replies: student for student in present if student.awaited}
+        waiting = {client.kernel.replies: client for client in present if client.awaited}
         timeout = max(wake - time.perf_counter(), 0)
         if waiting:
             ready = zmq.select(list(waiting), [], [], timeout)[0]
@@ -104,7 +106,7 @@ def run(
         if not ready and time.perf_counter() >= look:
             # For those that will never answer.
             ready, look = list(waiting), time.perf_counter() + LOOK_SECONDS
-        for student in (waiting[socket] for socket in ready):
-            if not student.listen(patience):
-                present.remove(student)
-    return [student.kernel for student in students if student not in present]
+        for client in (waiting[socket] for socket in ready):
+            if not client.listen(patience):
+                present.remove(client)
+    return [client.kernel for client in clients if client not in present]

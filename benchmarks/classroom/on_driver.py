@@ -6,9 +6,9 @@ import hashlib
 import itertools
 import random
 
+from benchmarks.common.sizes import GRANULE
 from jupyter_gpushare.simulator.program import Gpu
 
-GRANULE = 2 << 20
 MOST_SHARDS = 8
 BATCH_BYTES, BATCH_SECONDS = 4096, 0.001
 

@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from benchmarks.common.hardware import GIB, GRANULE, MIB
+from benchmarks.common.sizes import GIB, GRANULE, MIB
 from jupyter_gpushare.model.errors import SetupError
 
 KERNELS, SIZE, CARD = 50, 2 * GIB, 80 * GIB

@@ -17,7 +17,7 @@ from benchmarks.classroom import alone, arrival, figures, lesson, plan
 from benchmarks.classroom.kernels import ClassroomRig, Kernel, Training
 from benchmarks.classroom.monitor import Monitor
 from benchmarks.common.report import Report
-from benchmarks.interference.results import write_whole
+from benchmarks.common.saved import write_whole
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import BrokerError, SetupError
 from jupyter_gpushare.model.values.sizes import format_size
@@ -127,12 +127,10 @@ class Classroom:
         self, phase: str, seconds: float, kernels: Sequence[Kernel], training: Training, report: Report
     ) -> list[Kernel]:
         seed, think, code = self._options.seed, self._options.think, self._alone.code
-        students = [
-            lesson.Student(k, plan.turns(seed, k.number, think), code, phase == HINTS) for k in kernels
-        ]
+        clients = [lesson.Client(k, plan.turns(seed, k.number, think), code, phase == HINTS) for k in kernels]
         samples: list[lesson.Sample] = []
         report.figures["samples"] = samples
-        lost = lesson.run(students, training, seconds, self._rig.patience, samples)
+        lost = lesson.run(clients, training, seconds, self._rig.patience, samples)
         kept = training.steps_per_second() / self._alone.steps_per_second
         seconds_alone = {kind: self._alone.seconds(kind) for kind in code}
         figures.conclude(phase, samples, seconds_alone, self._is_full_size, report)

@@ -3,9 +3,8 @@
 import sys
 from ctypes import byref, c_size_t
 
+from benchmarks.common.sizes import GRANULE
 from jupyter_gpushare.simulator.program import Gpu
-
-GRANULE = 2 << 20
 
 
 def main(room: int, least: int) -> None:

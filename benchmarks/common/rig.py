@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,10 @@ class BenchmarkRig(Rig):
         if not (filler.stdout and filler.stdout.readline()):
             raise SetupError("The card could not be filled.")
         return filler.pid
+
+
+def without_colours(traceback: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*m", "", traceback)
 
 
 def check_gate(kernel: Notebook, is_wanted: bool) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import sys
 
+from benchmarks.common.command import count, exit_status, output_file, positive
 from benchmarks.interference import chart, command, figures, readme, report
 from benchmarks.interference.experiment import Effort, Plan
 from benchmarks.interference.modes import HEADLINE, MODES
@@ -24,11 +25,11 @@ def main() -> int:
     command.add_names(parser, "--cases", ("pairs", "rest", "group"), ["pairs", "rest"])
     command.add_names(parser, "--rest-beside", TRAINERS, ["gpt2", "graph"])
     add = parser.add_argument
-    add("--rest-seconds", type=command.positive, default=15, help="of each rest (default: 15)")
-    add("--rounds", type=command.count, default=3, help="that a pair is split into (default: 3)")
-    add("--rival-seconds", type=command.positive, default=2, help="--seconds with no gate (default: 2)")
-    add("--rival-cells", type=command.count, default=6, help="--cells with no gate (default: 6)")
-    add("--chart", type=command.output_file, metavar="FILE", help="draw the pairs as SVG")
+    add("--rest-seconds", type=positive, default=15, help="of each rest (default: 15)")
+    add("--rounds", type=count, default=3, help="that a pair is split into (default: 3)")
+    add("--rival-seconds", type=positive, default=2, help="--seconds with no gate (default: 2)")
+    add("--rival-cells", type=count, default=6, help="--cells with no gate (default: 6)")
+    add("--chart", type=output_file, metavar="FILE", help="draw the pairs as SVG")
     add("--readme", action="store_true", help="rewrite the README's table and chart")
     arguments = parser.parse_args()
     if "rest" in arguments.cases and "pairs" not in arguments.cases:
@@ -54,4 +55,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(command.exit_status(main))
+    sys.exit(exit_status(main))

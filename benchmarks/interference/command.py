@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import math
-import signal
 import sys
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import machine
+from benchmarks.common.command import count, output_file, positive
 from benchmarks.common.rig import BenchmarkRig
 from benchmarks.interference import mps
 from benchmarks.interference.experiment import Experiment, Plan
@@ -19,7 +18,6 @@ from benchmarks.interference.pool import WorkerPool
 from benchmarks.interference.results import Results
 from benchmarks.interference.stand_ins import STAND_INS
 from benchmarks.interference.workloads import ALL_BACKGROUNDS, BACKGROUNDS, FOREGROUNDS, group_extras
-from jupyter_gpushare.model.errors import GpushareError
 
 
 def add_names(
@@ -36,23 +34,6 @@ def add_names(
 
     text = f"any of {', '.join(known)} (default: {','.join(default) if default else 'all'})"
     parser.add_argument(option, type=parse, default=list(default or known), metavar="A,B", help=text)
-
-
-def positive(text: str) -> float:
-    if not 0 < float(text) < math.inf:
-        raise argparse.ArgumentTypeError("it must be a positive number")
-    return float(text)
-
-
-def count(text: str) -> int:
-    positive(text)
-    return int(text)
-
-
-def output_file(text: str) -> Path:
-    if Path(text).is_dir() or not Path(text).parent.is_dir():
-        raise argparse.ArgumentTypeError("it must name a file in a folder that exists")
-    return Path(text)
 
 
 def basic_parser(name: str, description: str | None, backgrounds: Collection[str]) -> argparse.ArgumentParser:
@@ -114,17 +95,3 @@ def obtain(arguments: argparse.Namespace, wanted: Sequence[Mode], plan: Plan) ->
         results.machine["cores reserved"] = str(len(pool.cores.reserved))
         Experiment(pool, results, plan, arguments.json).run(modes)
     return results
-
-
-def exit_status(main: Callable[[], int]) -> int:
-    # Being told to stop must drain the MPS clients too. In a shell's background job SIGINT is ignored.
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
-        return main()
-    except (GpushareError, TimeoutError) as error:
-        print(error, file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted. --json has saved what was measured.", file=sys.stderr)
-        return 128 + signal.SIGINT

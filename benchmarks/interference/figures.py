@@ -10,6 +10,8 @@ import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from benchmarks.common.figures import percentile
+
 MEAN_PAUSE = 3
 """In units of the cell's time alone, so that alone the foreground is busy a quarter of the time."""
 SLOWDOWN_TARGET = 1.25
@@ -116,14 +118,6 @@ def common_window(windows: Sequence[Window]) -> Window:
         busy.append(max(end - max(start, reached), 0))
         reached = max(reached, end)
     return Window(min(each.start for each in windows), max(each.end for each in windows), busy)
-
-
-def percentile(values: Sequence[float], percent: float) -> float:
-    """Interpolates between neighbouring samples, as NumPy does by default."""
-    ordered = sorted(values)
-    position = (len(ordered) - 1) * percent / 100
-    below, above = ordered[math.floor(position)], ordered[math.ceil(position)]
-    return below + (above - below) * (position % 1)
 
 
 def undisturbed(cell_seconds: Sequence[float]) -> float:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from benchmarks.common.figures import markdown_table
 from benchmarks.common.rig import ROOT
 from benchmarks.interference import chart, figures
 from benchmarks.interference.modes import HEADLINE, LABELS
-from benchmarks.interference.report import markdown_table
 from benchmarks.interference.results import Results
 from benchmarks.interference.workloads import LONG_LAUNCH
 from jupyter_gpushare.model.errors import UsageError

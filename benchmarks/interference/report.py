@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 
+from benchmarks.common.figures import markdown_table, percentile
 from benchmarks.interference import figures, targets
 from benchmarks.interference.figures import KEPT_OF_LEFT_TARGET, SLOWDOWN_TARGET, Means, Pair
 from benchmarks.interference.modes import MODES
@@ -59,7 +60,7 @@ def _baselines(results: Results) -> list[str]:
             name,
             mode,
             f"{statistics.median(cells) * 1000:.1f}",
-            f"{figures.percentile(cells, 95) / statistics.median(cells):.2f}",
+            f"{percentile(cells, 95) / statistics.median(cells):.2f}",
             str(len(cells)),
         ]
         for mode in results.shared
@@ -158,7 +159,3 @@ def _targets(mode: str, results: Results) -> str:
 
 def _figures(row: Pair | Means) -> list[str]:
     return [f"{value:.2f}" for value in (row.median_slowdown, row.p95_slowdown, row.kept, row.kept_of_left)]
-
-
-def markdown_table(headings: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows])

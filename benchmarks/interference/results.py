@@ -2,34 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import msgspec
-
+from benchmarks.common.saved import read_saved, write_whole
 from benchmarks.interference import figures
 from benchmarks.interference.figures import Pair, Window
 from benchmarks.interference.modes import NO_GATE
 from benchmarks.interference.workloads import LONG_LAUNCH, original_of
 from jupyter_gpushare.model.errors import UsageError
-
-Saved = TypeVar("Saved")
-
-
-def read_saved(path: Path, kind: type[Saved]) -> Saved:
-    try:
-        return msgspec.json.decode(path.read_bytes(), type=kind)
-    except (OSError, msgspec.DecodeError) as error:
-        raise UsageError(f"{path} cannot be replayed: {error}") from None
-
-
-def write_whole(path: Path, document: object) -> None:
-    """Replace the file in one step, so that a run that is cut off leaves a readable one."""
-    partial = path.with_name(f"{path.name}.partial")
-    partial.write_text(json.dumps(document) + "\n")
-    partial.replace(path)
 
 
 @dataclass(frozen=True)

@@ -8,24 +8,25 @@ from __future__ import annotations
 
 import argparse
 import json
-import signal
 import statistics
 import subprocess
 import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.common.hardware import GRANULE, Machine
+from benchmarks.common.command import count, exit_status, gpu_size, output_file, positive
+from benchmarks.common.machine import Machine
 from benchmarks.common.report import Report
 from benchmarks.common.rig import ATTACH, BenchmarkRig, check_gate
+from benchmarks.common.saved import write_whole
+from benchmarks.common.sizes import GRANULE
 from jupyter_gpushare.batch.logs import read
 from jupyter_gpushare.batch.spool import Entry, Spool, spool_folder
-from jupyter_gpushare.model.errors import GpushareError, SetupError
+from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.status.jobs import OPEN_STATES
-from jupyter_gpushare.model.values.sizes import format_size, parse_size
+from jupyter_gpushare.model.values.sizes import format_size
 from jupyter_gpushare.nvidia.nvml import Gauges
 from jupyter_gpushare.rig.notebook import Notebook
 
@@ -48,19 +49,14 @@ print(f"Of {len(records)} cells, {paused} were paused for a job, and {beside} ha
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.jobs", description=__doc__)
     parser.add_argument("--gpu", type=int, default=0, metavar="N", help="as nvidia-smi shows it (default: 0)")
-    parser.add_argument("--jobs", type=int, default=JOBS, metavar="N", help="how many (default: 6)")
+    parser.add_argument("--jobs", type=count, default=JOBS, metavar="N", help="how many (default: 6)")
     parser.add_argument(
-        "--size", default="37.7%", help="of each (default: 37.7%%, 30 GiB of an H100's 80 GB)"
+        "--size", type=gpu_size, default="37.7%", help="of each (default: 37.7%%, 30 GiB of an H100's 80 GB)"
     )
-    parser.add_argument("--seconds", type=float, default=5, help="that each trains for (default: 5)")
-    parser.add_argument("--limit", type=float, default=90, help="seconds until it gives up (default: 90)")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="samples and figures")
-    arguments = parser.parse_args()
-    if arguments.jobs < 1 or not arguments.seconds > 0:
-        parser.error("--jobs and --seconds must be above 0")
-    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
-        parser.error("--json must name a file in a folder that exists")
-    return arguments
+    parser.add_argument("--seconds", type=positive, default=5, help="that each trains for (default: 5)")
+    parser.add_argument("--limit", type=positive, default=90, help="seconds until it gives up (default: 90)")
+    parser.add_argument("--json", type=output_file, metavar="FILE", help="samples and figures")
+    return parser.parse_args()
 
 
 class Sample(NamedTuple):
@@ -102,7 +98,7 @@ def submit(rig: BenchmarkRig, size: int, command: list[str]) -> None:
 
 def measure(rig: BenchmarkRig, machine: Machine, arguments: argparse.Namespace, report: Report) -> None:
     deadline, with_torch = time.monotonic() + arguments.limit, machine.workloads == "on_torch"
-    size = parse_size(arguments.size).in_bytes(machine.gpu_memory()[1]) // GRANULE * GRANULE
+    size = arguments.size.in_bytes(machine.gpu_memory()[1]) // GRANULE * GRANULE
     kernel = rig.kernel()
     kernel.run(ATTACH)
     kernel.run(f"from benchmarks.jobs.workloads import short_cell\ncell = short_cell({with_torch})")
@@ -181,14 +177,7 @@ def _describe(entry: Entry, log: str, zero: float) -> Run | None:
 
 def main() -> int:
     arguments = parse_arguments()
-    # Being told to stop must end the jobs too.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
-        machine = Machine(arguments.gpu)
-    except GpushareError as error:
-        print(error, file=sys.stderr)
-        return 1
+    machine = Machine(arguments.gpu)
     print(*(f"{name}: {value}" for name, value in machine.description.items()), sep="\n", flush=True)
     report = Report(machine.is_simulated)
     with BenchmarkRig(machine.gpu_uuid) as rig:
@@ -200,9 +189,9 @@ def main() -> int:
         if not report.is_sound:
             print(rig.describe(), flush=True)
     if arguments.json:
-        arguments.json.write_text(json.dumps({"machine": machine.description, **vars(report)}) + "\n")
+        write_whole(arguments.json, {"machine": machine.description, **vars(report)})
     return 0 if report.is_sound else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

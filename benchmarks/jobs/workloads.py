@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from benchmarks.common.hardware import GRANULE
+from benchmarks.common.sizes import GRANULE
 
 CELL_SECONDS = 0.03
 LAUNCH_SECONDS = 0.0005

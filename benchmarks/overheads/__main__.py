@@ -14,8 +14,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from benchmarks.common import machine
+from benchmarks.common.command import count, exit_status, positive
+from benchmarks.common.saved import read_saved, write_whole
 from benchmarks.interference import command
-from benchmarks.interference.results import read_saved, write_whole
 from benchmarks.interference.stand_ins import STAND_INS, stand_in
 from benchmarks.interference.workloads import TORCH, TRAINERS, Workload
 from benchmarks.overheads import latencies, throughput
@@ -36,14 +37,12 @@ def parse_arguments() -> argparse.Namespace:
     parser = command.basic_parser("overheads", __doc__, TRAINERS)
     parser.add_argument("--replay", type=Path, metavar="FILE", help="report on saved samples, with no GPU")
     command.add_names(parser, "--parts", ("training", "launches", "cells", "starts"))
-    parser.add_argument("--rounds", type=command.count, default=6, help="of each variant (default: 6)")
-    parser.add_argument(
-        "--seconds", type=command.positive, default=0.25, help="of steps a round (default: 0.25)"
-    )
+    parser.add_argument("--rounds", type=count, default=6, help="of each variant (default: 6)")
+    parser.add_argument("--seconds", type=positive, default=0.25, help="of steps a round (default: 0.25)")
     parser.add_argument("--high", action="store_true", help="also beside an idle kernel of high priority")
     parser.add_argument(
         "--bounds",
-        type=lambda text: [command.positive(part) for part in text.split(",")],
+        type=lambda text: [positive(part) for part in text.split(",")],
         default=[],
         metavar="MS,MS",
         help="further values of the setting in_flight_ms to try beside the idle kernel",
@@ -95,4 +94,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(command.exit_status(main))
+    sys.exit(exit_status(main))

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from benchmarks.interference.figures import percentile
-from benchmarks.interference.report import markdown_table
+from benchmarks.common.figures import markdown_table, percentile
 
 NO_GATE, DETACHED, ALONE, BESIDE_HIGH = "no gate", "detached", "alone", "beside an idle high kernel"
 BESIDE_IDLE = "beside an idle kernel"

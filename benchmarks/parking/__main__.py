@@ -8,19 +8,17 @@ it 0.
 from __future__ import annotations
 
 import argparse
-import json
-import signal
 import sys
 import time
 import traceback
-from pathlib import Path
 from typing import Any
 
-from benchmarks.common.hardware import Machine
+from benchmarks.common.command import exit_status, output_file
+from benchmarks.common.machine import Machine
 from benchmarks.common.report import Report
+from benchmarks.common.saved import write_whole
 from benchmarks.parking import oversubscribed, speed, training
 from benchmarks.parking.kernels import ParkingRig
-from jupyter_gpushare.model.errors import GpushareError
 
 PARTS = {"speed": speed.measure, "oversubscribed": oversubscribed.measure, "training": training.measure}
 COUNTS = {
@@ -41,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
         )
     parser.add_argument("--seed", type=int, default=0, help="for data, turns and pauses (default: 0)")
     parser.add_argument(
-        "--json", type=Path, metavar="FILE", help="samples and figures, saved after each part"
+        "--json", type=output_file, metavar="FILE", help="samples and figures, saved after each part"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts).difference(PARTS):
@@ -49,8 +47,6 @@ def parse_arguments() -> argparse.Namespace:
     for name, (_, least, _) in COUNTS.items():
         if getattr(arguments, name) < least:
             parser.error(f"--{name} must be at least {least}")
-    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
-        parser.error("--json must name a file in a folder that exists")
     return arguments
 
 
@@ -68,7 +64,8 @@ def run_part(name: str, machine: Machine, arguments: argparse.Namespace) -> Repo
     return report
 
 
-def measure(arguments: argparse.Namespace) -> bool:
+def main() -> int:
+    arguments = parse_arguments()
     machine = Machine(arguments.gpu)
     print(*(f"{name}: {value}" for name, value in machine.description.items()), sep="\n", flush=True)
     options = {name: value for name, value in vars(arguments).items() if name != "json"}
@@ -79,24 +76,9 @@ def measure(arguments: argparse.Namespace) -> bool:
         is_sound &= report.is_sound
         document[name] = vars(report)
         if arguments.json:
-            arguments.json.write_text(json.dumps(document) + "\n")
-    return is_sound
-
-
-def main() -> int:
-    arguments = parse_arguments()
-    # Being told to stop must end the kernels too.
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
-    try:
-        return 0 if measure(arguments) else 1
-    except GpushareError as error:
-        print(error, file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
+            write_whole(arguments.json, document)
+    return 0 if is_sound else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

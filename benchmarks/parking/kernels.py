@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from benchmarks.common.hardware import Machine
+from benchmarks.common.machine import Machine
 from benchmarks.common.rig import ATTACH, KEEP_GATE_OUT, BenchmarkRig, check_gate
 from jupyter_gpushare.model.errors import SetupError
 from jupyter_gpushare.model.status.snapshot import KernelStatus

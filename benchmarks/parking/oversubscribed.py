@@ -11,9 +11,10 @@ from dataclasses import asdict, dataclass
 
 import psutil
 
-from benchmarks.common.hardware import GIB, GRANULE, MIB, Machine
+from benchmarks.common.figures import percentile
+from benchmarks.common.machine import Machine
 from benchmarks.common.report import Report
-from benchmarks.interference.figures import percentile
+from benchmarks.common.sizes import GIB, GRANULE, MIB
 from benchmarks.parking.kernels import Kernel, ParkingRig
 from jupyter_gpushare.gate.pages import host_room
 from jupyter_gpushare.model.errors import SetupError

@@ -8,9 +8,9 @@ import time
 from argparse import Namespace
 from statistics import median
 
-from benchmarks.common.hardware import GIB
 from benchmarks.common.report import Report
 from benchmarks.common.rig import ATTACH
+from benchmarks.common.sizes import GIB
 from benchmarks.parking import baselines
 from benchmarks.parking.kernels import Kernel, ParkingRig
 from jupyter_gpushare.gate.pages import host_room

@@ -6,10 +6,9 @@ It runs on the simulator unless --real is given. The exit status is 1 if anythin
 from __future__ import annotations
 
 import argparse
-import signal
 import sys
-from pathlib import Path
 
+from benchmarks.common.command import count, exit_status, output_file
 from benchmarks.soak.host import Host
 from benchmarks.soak.record import Record
 from benchmarks.soak.run import Soak
@@ -18,7 +17,7 @@ from jupyter_gpushare.model.errors import GpushareError
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
-    parser.add_argument("--faults", type=int, default=1000, metavar="N", help="how many (default: 1000)")
+    parser.add_argument("--faults", type=count, default=1000, metavar="N", help="how many (default: 1000)")
     parser.add_argument("--seed", type=int, default=0, metavar="S", help="for faults and cells (default: 0)")
     parser.add_argument("--real", action="store_true", help="on an idle GPU, all of whose memory it takes")
     parser.add_argument(
@@ -26,21 +25,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--gpu", type=int, default=0, metavar="N", help="as nvidia-smi shows it (default: 0)")
     parser.add_argument(
-        "--json", type=Path, metavar="FILE", help="the report and every fault, kept up to date"
+        "--json", type=output_file, metavar="FILE", help="the report and every fault, kept up to date"
     )
-    arguments = parser.parse_args()
-    if arguments.faults < 1:
-        parser.error("--faults must be at least 1")
-    if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
-        parser.error("--json must name a file in a folder that exists")
-    return arguments
+    return parser.parse_args()
 
 
 def main() -> int:
     arguments = parse_arguments()
-    # SIGINT too: a shell's background job ignores it, and so would the kernels.
-    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(ending, signal.default_int_handler)
     record = Record(arguments.json)
     try:
         with Host(arguments.gpu if arguments.real else None) as host:
@@ -56,4 +47,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(exit_status(main))

@@ -10,6 +10,7 @@ import psutil
 
 from benchmarks.common.machine import find_gpu
 from benchmarks.common.rig import BenchmarkRig
+from benchmarks.common.sizes import MIB
 from benchmarks.soak.disk import Disk
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.model.errors import BrokerError
@@ -18,7 +19,6 @@ from jupyter_gpushare.model.host.peers import peer_of
 from jupyter_gpushare.model.protocol.messages import Act, Done, Hint, encode
 from jupyter_gpushare.simulator.machine import MAX_GPUS, SimulatedMachine
 
-MIB = 1 << 20
 # A real driver takes some tens of MiB as it pleases, which must not decide who fits.
 SIMULATED_UNIT, REAL_UNIT = 16 * MIB, 192 * MIB
 SIMULATED_STACK = 4 * MIB

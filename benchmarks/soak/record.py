@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 import threading
 import time
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.common.saved import write_whole
 from benchmarks.soak.plan import AIMS, Kind
 from jupyter_gpushare.model.status.views import table
 
@@ -59,9 +59,7 @@ class Record:
             return
         with self._lock:
             document = {"report": self.render(), "failures": self.failures, "events": list(self._events)}
-            partial = self._path.with_name(f"{self._path.name}.partial")
-            partial.write_text(json.dumps(document, indent=1) + "\n")
-            partial.replace(self._path)
+            write_whole(self._path, document)
 
     def render(self) -> str:
         with self._lock:

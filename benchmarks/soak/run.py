@@ -25,8 +25,8 @@ from jupyter_gpushare.model.errors import BrokerError
 # Enough for the card to count as crowded. The first of each has a child.
 BYSTANDERS, VICTIMS = 5, 2
 MOST_SPARES = 3
-# In units of a bystander's data and stack. All want 8, with their caches. It leaves room for one beside the
-# reserve of three. One fits beside the victims even while they are stopped, so none is rightly refused.
+# The card's free memory, in units of a bystander's data and stack. The users want 8, so some must be parked.
+# Stopped victims cannot be parked, but a bystander fits beside them, so no bystander may be refused memory.
 ROOM = 5.25
 ROOM_FOR_ALL = 20
 SETTLE_SECONDS = 15

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import queue
 import random
-import re
 import threading
 import time
 import traceback
 
 import psutil
 
+from benchmarks.common.rig import without_colours
+from benchmarks.common.sizes import MIB
 from benchmarks.soak.cells import CHILD_SECONDS
-from benchmarks.soak.host import MIB, Host
+from benchmarks.soak.host import Host
 from benchmarks.soak.kernel import Kernel
 from benchmarks.soak.record import Record
 from jupyter_gpushare.rig.notebook import Cell
@@ -25,7 +26,6 @@ HINT_SHARE, LONGEST_TYPING_SECONDS = 0.15, 0.3
 BREAK_SECONDS = 1.2, 3
 CHECK = "work.check()"
 UNSCHEDULED = "without waiting for its turn"
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 class User(threading.Thread):
@@ -136,7 +136,7 @@ class User(threading.Thread):
         if excuse := self.excuse(kernel, code, cell):
             self.record.count(f"{self.role}s' cells that {excuse}")
             return None
-        text = _COLOURS.sub("", "\n".join([cell.stream, *cell.traceback]))
+        text = without_colours("\n".join([cell.stream, *cell.traceback]))
         self._give_up(kernel, f"failed in {code!r}:\n{text}\n{self.host.describe()}")
         return None
 

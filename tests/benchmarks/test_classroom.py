@@ -11,8 +11,8 @@ import pytest
 from benchmarks.classroom import arrival, figures, plan
 from benchmarks.classroom.kernels import Kernel
 from benchmarks.classroom.lesson import Sample
-from benchmarks.common.hardware import GIB, MIB
 from benchmarks.common.report import Report
+from benchmarks.common.sizes import GIB, MIB
 from benchmarks.common.states import Look
 from jupyter_gpushare.model.errors import SetupError
 from tests.site import PATIENCE_SECONDS

@@ -3,6 +3,7 @@ from itertools import islice
 
 import pytest
 
+from benchmarks.common.figures import percentile
 from benchmarks.interference import figures
 from benchmarks.interference.figures import Window
 
@@ -12,7 +13,7 @@ from benchmarks.interference.figures import Window
     [([7], 95, 7), ([3, 1, 2], 50, 2), ([0, 10], 95, 9.5), (range(101), 95, 95), ([1, 9, 5], 100, 9)],
 )
 def test_percentile_interpolates(values, percent, expected):
-    assert figures.percentile(values, percent) == pytest.approx(expected)
+    assert percentile(values, percent) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("values", "expected"), [([2, 8], 4), ([1.5], 1.5), ([0, 3], 0)])
