@@ -12,8 +12,9 @@ from jupyter_gpushare.gate.loader import load_gate
 load_gate()
 gate, driver = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libgpushare-driver.so")
 address = lambda library, name: ctypes.cast(library[name], ctypes.c_void_p).value
-bare = [name for name in sys.argv[1:] if address(gate, name) == address(driver, name)]
-print(json.dumps([bare, hasattr(gate, "cuGLInit"), hasattr(driver, "cuGLInit")]))
+real = [name for name in sys.argv[1:] if hasattr(driver, name)]
+bare = [name for name in real if address(gate, name) == address(driver, name)]
+print(json.dumps([bare, [name for name in sys.argv[1:] if hasattr(gate, name) and name not in real]]))
 """
 
 
@@ -25,10 +26,11 @@ def exported(library):
 
 
 def test_only_constants_and_checkpoints_go_straight_to_the_driver(site):
-    assert "cuGLInit" in exported("gate/lib/gate.so")
-    program = site.start([sys.executable, "-c", PROGRAM, *exported("simulator/lib/cuda.so")])
-    bare, *has_graphics = json.loads(program.stdout.readline())
-    assert has_graphics == [False, False]
+    names = {*exported("gate/lib/gate.so"), *(simulated := exported("simulator/lib/cuda.so"))}
+    assert "cuGLInit" in names - set(simulated)
+    program = site.start([sys.executable, "-c", PROGRAM, *names])
+    bare, invented = json.loads(program.stdout.readline())
+    assert invented == []
     assert {name for name in bare if not name.startswith("cuCheckpoint")} == {
         "cuDriverGetVersion",
         "cuGetErrorName",

@@ -4,7 +4,7 @@ import pytest
 
 from jupyter_gpushare.model.errors import BrokerError
 from tests.broker.kernels.test_making_room import outsider
-from tests.gate.memory.variant import variant_driver
+from tests.gate.memory.variant import variant_driver, without_newer_calls
 from tests.gate.memory.worker import OUT_OF_MEMORY, Worker, card, parked_all_but
 
 FAILS_LATE_FOR_RDMA = """
@@ -120,3 +120,29 @@ def test_a_refused_decompression_names_the_option_if_that_would_help(site):
         assert worker.run(call) == "error 1"
         assert worker.evaluate("this_process.gate.sharing_refusals()") == refusals
     assert "cannot decompress" in worker.evaluate("this_process.gate.last_refusal()")
+
+
+@pytest.mark.parametrize(("driver", "has_waits"), [("470.57", False), ("535.54", True), ("550.54", True)])
+def test_an_old_driver_is_capped_paused_and_parked_without_the_newer_calls(make_site, driver, has_waits):
+    site = make_site(driver=driver, settings={"floor_percent": 0})
+    old = without_newer_calls(site)
+    low, high = Worker(site, "--memory 100M", **old).hold(16), Worker(site, "--priority high", **old).hold(4)
+    assert low.evaluate("hasattr(gpu.cuda, 'cuCtxSynchronize_v2')") is False
+    assert low.evaluate("hasattr(gpu.cuda, 'cuStreamWaitValue32_v2')") is has_waits
+    assert low.run("allocate(200)") == OUT_OF_MEMORY
+
+    low.submit("""
+        from jupyter_gpushare.simulator.graphs import capture
+        with capture(gpu, stream := gpu.stream(True)) as graph:
+            for _ in range(10): gpu.spin(0.001, stream)
+        replay = graph.instantiate()
+        while not os.path.exists('stop'): replay.launch(stream); gpu.spin(0.001, stream); gpu.synchronize()
+    """)
+    site.await_state(low, "running")
+    high.submit("while not os.path.exists('stop'): gpu.spin(0.002)")
+    site.await_state(low, "yielding")
+    (site.work / "stop").touch()
+    assert (low.result(), high.result()) == (None, None)
+
+    assert low.act("park").startswith("Parked 16 MiB")
+    assert low.evaluate("data.is_intact()") is True

@@ -1,9 +1,11 @@
 """A driver that differs from the simulated one in a few calls, as some real ones do."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 from jupyter_gpushare.gate.search import DRIVER_NAME
+from jupyter_gpushare.simulator.state_file import BUILT_LIBRARIES
 
 PREAMBLE = """
 #define _GNU_SOURCE
@@ -11,6 +13,20 @@ PREAMBLE = """
 #include <stdint.h>
 typedef uintptr_t word;
 #define SIMULATED(name) ((int (*)(word, word, word, word))dlsym(RTLD_NEXT, #name))
+"""
+LIST_NEWER_CALLS = """
+import itertools, sys
+from ctypes import *
+cuda, found, newest = CDLL("libcuda.so.1"), c_void_p(), c_int()
+cuda.cuDriverGetVersion(byref(newest))
+versions = [version for version in range(2000, newest.value + 1, 10) if version % 1000 < 100]
+for symbol in sys.argv[1:]:
+    name, offered = symbol.split("_")[0].encode(), set()
+    for version, per_thread in itertools.product(versions, (0, 2)):
+        cuda.cuGetProcAddress(name, byref(found), version, c_uint64(per_thread))
+        offered.add(found.value)
+    if cast(cuda[symbol], c_void_p).value not in offered:
+        print(symbol)
 """
 
 
@@ -27,3 +43,16 @@ def variant_driver(site, source):
     rest.unlink()
     rest.symlink_to(Path(path.split(":")[0], DRIVER_NAME))
     return {"LD_LIBRARY_PATH": f"{folder}:{path}"}
+
+
+def without_newer_calls(site):
+    """The environment for a driver that lacks what came after its release. The simulator's has every call."""
+    built, folder = BUILT_LIBRARIES / "cuda.so", site.work / "variant"
+    exported = subprocess.check_output(["nm", "-D", "--defined-only", built], text=True).split()
+    listing = [sys.executable, "-c", LIST_NEWER_CALLS, *(word for word in exported if word.startswith("cu"))]
+    library = built.read_bytes()
+    for symbol in subprocess.check_output(listing, env=site.env).split():
+        library = library.replace(b"\0" + symbol + b"\0", b"\0no" + symbol[2:] + b"\0")
+    folder.mkdir()
+    (folder / DRIVER_NAME).write_bytes(library)
+    return {"LD_LIBRARY_PATH": f"{folder}:{site.env['LD_LIBRARY_PATH']}"}

@@ -40,4 +40,6 @@ static inline CUstream explicit_stream(const struct entry *entry, CUstream strea
   return entry->per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
+/* The driver's function. If it has none, the gate stops exporting its own. */
+void *entries_find(const char *symbol, void *wrapper);
 void entries_resolve(void);

@@ -1,12 +1,7 @@
 #include "intercept/forwarded.h"
 
-#include <dlfcn.h>
-#include <link.h>
-#include <sys/mman.h>
-
-#include "base/checkpoint.h"
-#include "base/system.h"
 #include "intercept/any_call.h"
+#include "intercept/entries.h"
 
 enum {
 #define X(symbol) symbol##_number,
@@ -40,20 +35,7 @@ static const struct {
 #undef X
 };
 
-/* Programs find out what a driver can do by looking its functions up, so the gate must not offer one that the
- * driver lacks. The dynamic loader passes over a symbol with no value. build_native.py keeps the table of
- * symbols out of the pages that hold code. */
-static void hide(any_function function) {
-  Dl_info found;
-  ElfW(Sym) *symbol = NULL;
-  if (!dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT) || found.dli_saddr != function) return;
-  void *page = (void *)((uintptr_t)&symbol->st_value & -(uintptr_t)getpagesize());
-  if (mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return;
-  symbol->st_value = 0;
-  (void)mprotect(page, 1, PROT_READ);
-}
-
 void forwarded_resolve(void) {
   for (unsigned number = 0; number < FORWARDED; number++)
-    if (!(reals[number] = driver_symbol(forwarded[number].symbol))) hide(forwarded[number].function);
+    reals[number] = entries_find(forwarded[number].symbol, forwarded[number].function);
 }
