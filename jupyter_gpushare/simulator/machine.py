@@ -14,6 +14,7 @@ from jupyter_gpushare.simulator.mps.wire import Stage
 from jupyter_gpushare.simulator.releases import cuda_version_of
 from jupyter_gpushare.simulator.state_file import (
     BUILT_LIBRARIES,
+    MACHINE_VARIABLE,
     MAX_FAILURES,
     Corruption,
     Description,
@@ -22,7 +23,6 @@ from jupyter_gpushare.simulator.state_file import (
     StateFile,
 )
 from jupyter_gpushare.simulator.state_file import MAX_GPUS as MAX_GPUS
-from jupyter_gpushare.simulator.state_file import STATE_VARIABLE as STATE_VARIABLE
 
 POD_VARIABLE = "JUPYTER_GPUSHARE_SIMULATED_POD_GPU"
 USER_VARIABLE = "JUPYTER_GPUSHARE_SIMULATED_USER"
@@ -45,7 +45,8 @@ class SimulatedMachine:
     `memory` is each GPU's, in bytes. `cuda_order` lists NVML's numbers in CUDA's default order, so
     `[1, 0]` makes GPU 1 the first CUDA device. `exclusive` puts every card in exclusive-process mode.
     `stack` is how much of a context's 64 MiB goes when its stack limit is set to 0.
-    The machine lives in `folder`, and needs no clean-up but the folder's removal.
+    The machine lives in `folder`, and needs no clean-up but the folder's removal. Do not stage faults from a
+    process that uses these GPUs: closing the machine's file drops the locks that show it to be alive.
     """
 
     def __init__(
@@ -104,7 +105,7 @@ class SimulatedMachine:
         return result | {
             "LD_LIBRARY_PATH": os.pathsep.join(libraries),
             "PATH": os.pathsep.join(programs),
-            STATE_VARIABLE: str(self._state.path),
+            MACHINE_VARIABLE: str(self._state.path),
             ROOT_VARIABLE: str(self._folder),
         }
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import UUID
 
-STATE_VARIABLE = "JUPYTER_GPUSHARE_SIMULATOR"
+MACHINE_VARIABLE = "JUPYTER_GPUSHARE_SIMULATOR"
 MAX_GPUS = 16
 MAX_FAILURES = 32
 BUILT_LIBRARIES = Path(__file__).resolve().parent / "lib"

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from jupyter_gpushare.simulator.machine import BEYOND_EVERY_PID
-from jupyter_gpushare.simulator.state_file import STATE_VARIABLE, StateFile
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE, StateFile
 from tests.cli.commands import failure
 from tests.hub.running_hub import GUESTS, User, using_the_gpu
 from tests.site import eventually
@@ -27,7 +27,7 @@ def guests(hub):
     guests = [User(hub, name) for name in GUESTS]
     hub.start_servers(guests)
     # Real NVML gives the host's PIDs. The simulator's are the containers' own, and match other processes.
-    machine = StateFile(Path(hub.host.env[STATE_VARIABLE]))
+    machine = StateFile(Path(hub.host.env[MACHINE_VARIABLE]))
     machine.shift_pids(BEYOND_EVERY_PID)
     yield guests
     machine.shift_pids(0)

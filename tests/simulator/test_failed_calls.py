@@ -24,6 +24,20 @@ def test_calls_of_a_running_process_fail_as_staged(machine: SimulatedMachine, pr
     assert finish(program) == [[0, 2, 2, 0, 0], [719, 0], 1, 0, 0]
 
 
+def test_calls_that_only_pass_on_or_need_no_context_can_fail_too(machine, processes):
+    calls = {
+        "cuStreamCreateWithPriority": "byref(c_void_p()), 0, 0",
+        "cuModuleLoadDataEx": "byref(c_void_p()), b'', 0, None, None",
+        "cuDriverGetVersion": "byref(c_void_p())",
+        "cuGetProcAddress": "b'cuInit', byref(c_void_p()), 12000, c_uint64()",
+    }
+    made = ", ".join(f"cuda.{name}({arguments})" for name, arguments in calls.items())
+    program = processes.start(f"gpu = Gpu(); wait_for_the_test(); report({made})")
+    for name in calls:
+        machine.fail_calls(name, code=999)
+    assert finish(program) == [999] * len(calls)
+
+
 @pytest.mark.parametrize("name", ["cuMemCreat", "cuMemAlloc_v2"])
 def test_a_name_that_would_never_match_is_refused(machine: SimulatedMachine, name: str) -> None:
     with pytest.raises(UsageError, match="no entry point"):

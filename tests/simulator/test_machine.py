@@ -5,7 +5,8 @@ from typing import Any
 import pytest
 
 from jupyter_gpushare.model.errors import SetupError, UsageError
-from jupyter_gpushare.simulator.machine import STATE_VARIABLE, SimulatedMachine
+from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
 from jupyter_gpushare.simulator.mps.paths import ROOT_VARIABLE
 from tests.simulator.processes import Processes
 
@@ -13,7 +14,7 @@ from tests.simulator.processes import Processes
 def test_the_environment_hides_the_hosts_gpus(machine: SimulatedMachine, tmp_path: Path) -> None:
     host = {"CUDA_VISIBLE_DEVICES": "3", "CUDA_DEVICE_ORDER": "PCI_BUS_ID", "CUDA_MPS_PIPE_DIRECTORY": "/p"}
     environment = machine.environment({**host, "CUDA_HOME": "/cuda", "LD_LIBRARY_PATH": "/other"})
-    assert set(environment) == {"CUDA_HOME", "LD_LIBRARY_PATH", "PATH", STATE_VARIABLE, ROOT_VARIABLE}
+    assert set(environment) == {"CUDA_HOME", "LD_LIBRARY_PATH", "PATH", MACHINE_VARIABLE, ROOT_VARIABLE}
     assert environment[ROOT_VARIABLE] == str(tmp_path)
     assert environment["LD_LIBRARY_PATH"] == f"{tmp_path}/lib:/other"
 
@@ -62,5 +63,5 @@ def test_an_unusable_folder_is_named(tmp_path: Path) -> None:
 def test_a_foreign_state_file_is_left_alone(processes: Processes, tmp_path: Path) -> None:
     foreign = tmp_path / "notes"
     foreign.write_text("x" * 1000)
-    assert processes.run("report(cuda.cuInit(0))", **{STATE_VARIABLE: str(foreign)}) == [100]
+    assert processes.run("report(cuda.cuInit(0))", **{MACHINE_VARIABLE: str(foreign)}) == [100]
     assert foreign.read_text() == "x" * 1000

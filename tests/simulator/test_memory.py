@@ -142,3 +142,16 @@ def test_a_contexts_stack_follows_its_limit(tmp_path) -> None:
             gpu.allocate(before + MIB)
             report(cuda.cuCtxSetLimit(0, c_size_t(256)), made("cuCtxGetLimit", 0).value)
         """) == [256, 0, 32 * MIB, 2, None]
+
+
+def test_a_stressor_needs_its_buffer_though_no_byte_is_moved(processes):
+    program = """
+        from jupyter_gpushare.nvidia.loads.card import PTX
+        gpu = Gpu()
+        stress = made("cuModuleGetFunction", made("cuModuleLoadData", PTX), b"stress_bandwidth")
+        buffer = gpu.allocate(2 * MIB)
+        for half in (MIB, 2 * MIB):
+            gpu.launch((stress, 1, 1, wide(buffer, half, 0, MIB)), None)
+            report(code_of(gpu.synchronize))
+    """
+    assert processes.run(program) == [0, 700]

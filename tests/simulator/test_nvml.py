@@ -1,7 +1,8 @@
 import textwrap
 from typing import Any
 
-from jupyter_gpushare.simulator.machine import STATE_VARIABLE, SimulatedMachine
+from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
 from tests.simulator.processes import CARD_MEMORY, CONTEXT_MEMORY, MIB, Processes
 
 START = """
@@ -91,4 +92,4 @@ def test_bad_requests_are_refused(processes: Processes) -> None:
 
 def test_without_its_machine_there_is_no_driver(processes: Processes) -> None:
     program = START + "report(error_of(nvmlInit))"
-    assert processes.run(program, **{STATE_VARIABLE: ""}) == ["Driver Not Loaded"]
+    assert processes.run(program, **{MACHINE_VARIABLE: ""}) == ["Driver Not Loaded"]

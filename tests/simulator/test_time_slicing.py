@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from jupyter_gpushare.simulator.machine import STATE_VARIABLE, SimulatedMachine
+from jupyter_gpushare.simulator.machine import SimulatedMachine
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
 from jupyter_gpushare.simulator.state_file import FIRST_CARD
 from tests.simulator.processes import Processes
 
@@ -74,7 +75,7 @@ def test_a_card_lock_that_is_never_released_is_taken_away(
     machine: SimulatedMachine, processes: Processes
 ) -> None:
     # A card begins with the ticket of its lock's holder.
-    with Path(machine.environment(os.environ)[STATE_VARIABLE]).open("r+b") as state:
+    with Path(machine.environment(os.environ)[MACHINE_VARIABLE]).open("r+b") as state:
         state.seek(FIRST_CARD)
         state.write(struct.pack("Q", 1 << 60))
     [waited] = processes.run("start = time.monotonic(); Gpu(); report(time.monotonic() - start)")

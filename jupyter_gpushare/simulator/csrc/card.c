@@ -82,7 +82,7 @@ void card_set_checkpointed(struct card *card, pid_t pid, bool is_checkpointed) {
         if (card->clients[slot].pid == pid) card->clients[slot].is_checkpointed = is_checkpointed;
 }
 
-bool card_has_stranger(const struct card *card, pid_t pid, pid_t mps_server) {
+bool card_has_other_context(const struct card *card, pid_t pid, pid_t mps_server) {
     for (unsigned slot = 0; slot < card->slots; slot++) {
         const struct client *client = &card->clients[slot];
         if (!client_is_present(client) || client->is_only_memory || client->pid == pid) continue;

@@ -50,7 +50,7 @@ struct card {
     nanoseconds busy; /* in all */
     nanoseconds slice_end;
     nanoseconds deaths_checked_at;
-    unsigned holder;
+    unsigned running_slot;
     _Atomic unsigned slots; /* no client lies at or beyond this index */
     struct usage usage;
     struct client clients[MAX_CLIENTS];
@@ -72,7 +72,7 @@ bool card_has_work_of(const struct card *card, pid_t pid);
 void card_set_checkpointed(struct card *card, pid_t pid, bool is_checkpointed);
 
 /* Whether any process but `pid` has a context here, other than through this MPS server. */
-bool card_has_stranger(const struct card *card, pid_t pid, pid_t mps_server);
+bool card_has_other_context(const struct card *card, pid_t pid, pid_t mps_server);
 unsigned card_count_mps_clients(const struct card *card, pid_t mps_server);
 /* Whether another process has work here, or has had since then. */
 bool card_was_contended(const struct card *card, nanoseconds since);

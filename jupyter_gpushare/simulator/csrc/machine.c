@@ -22,7 +22,7 @@ static bool has_description(int file) {
 }
 
 static bool map_state_file(void) {
-    const char *path = getenv(STATE_VARIABLE);
+    const char *path = getenv(MACHINE_VARIABLE);
     int file = path ? open(path, O_RDWR | O_CLOEXEC) : -1;
     if (file < 0) return false;
     void *mapping = MAP_FAILED;

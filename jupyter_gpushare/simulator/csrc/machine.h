@@ -4,7 +4,7 @@
 #include "card.h"
 #include "process_table.h"
 
-#define STATE_VARIABLE "JUPYTER_GPUSHARE_SIMULATOR"
+#define MACHINE_VARIABLE "JUPYTER_GPUSHARE_SIMULATOR"
 #define POD_VARIABLE "JUPYTER_GPUSHARE_SIMULATED_POD_GPU"
 #define STATE_MAGIC "gpusim03"
 

@@ -7,22 +7,22 @@ static nanoseconds work_left(const struct client *client) {
 }
 
 static nanoseconds turn_left(const struct card *card) {
-    return larger(0, smaller(card->slice_end - card->now, work_left(&card->clients[card->holder])));
+    return larger(0, smaller(card->slice_end - card->now, work_left(&card->clients[card->running_slot])));
 }
 
 static bool begin_next_turn(struct card *card) {
     for (unsigned step = 1; step <= card->slots; step++) {
-        unsigned slot = (card->holder + step) % card->slots;
+        unsigned slot = (card->running_slot + step) % card->slots;
         if (work_left(&card->clients[slot]) == 0) continue;
-        card->holder = slot;
+        card->running_slot = slot;
         card->slice_end = card->now + SLICE;
         return true;
     }
     return false;
 }
 
-static void serve_holder(struct card *card, nanoseconds until) {
-    struct client *client = &card->clients[card->holder];
+static void serve_running_slot(struct card *card, nanoseconds until) {
+    struct client *client = &card->clients[card->running_slot];
     nanoseconds start = card->now;
     nanoseconds duration = larger(0, smaller(turn_left(card), until - start)), end = start + duration;
     if (client->last_served_at != start)
@@ -38,14 +38,14 @@ static void serve_holder(struct card *card, nanoseconds until) {
 void timeline_play(struct card *card, nanoseconds until) {
     while (card->now < until) {
         if (turn_left(card) > 0 || begin_next_turn(card))
-            serve_holder(card, until);
+            serve_running_slot(card, until);
         else
             card->now = card->slice_end = until;
     }
 }
 
 nanoseconds timeline_earliest_arrival(const struct card *card, const struct client *client, position target) {
-    nanoseconds wait = client == &card->clients[card->holder] ? 0 : turn_left(card);
+    nanoseconds wait = client == &card->clients[card->running_slot] ? 0 : turn_left(card);
     return card->now + wait + (target - client->served);
 }
 

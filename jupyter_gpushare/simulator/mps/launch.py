@@ -11,7 +11,7 @@ from jupyter_gpushare.simulator.mps import paths, wire
 from jupyter_gpushare.simulator.mps.daemon import Daemon
 from jupyter_gpushare.simulator.mps.log import Log
 from jupyter_gpushare.simulator.mps.process_title import set_process_title
-from jupyter_gpushare.simulator.state_file import STATE_VARIABLE, StateFile
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE, StateFile
 
 _FOR_EVERYONE = 0o666
 
@@ -35,7 +35,7 @@ def _run_daemon(announcement: int | None) -> int:
     try:
         listeners = _occupy(pipe)
         _register()
-        daemon = Daemon(StateFile(Path(os.environ[STATE_VARIABLE])), listeners, log)
+        daemon = Daemon(StateFile(Path(os.environ[MACHINE_VARIABLE])), listeners, log)
     except BlockingIOError:
         print("An instance of this daemon is already running", flush=True)
         return 1

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 Stage = Literal["healthy", "fault", "hang", "protocol3", "no-server"]
-"""fault: the server refuses clients until its present ones have left. hang: nothing is answered.
+"""fault: the server refuses clients until its present ones have left. hang: requests are dropped, for good.
 protocol3: every command is rejected, in invented words, and clients work. no-server: new clients get 805."""
 
 LARGEST_PACKET = 1 << 16

@@ -21,7 +21,7 @@ struct context *context_create(int device) {
     return context;
 }
 
-/* As on an H100: an attempt that finds about a fifth of its memory leaves all later ones failing. */
+/* As on an H100: if a new context finds only about a fifth of the memory it needs, every later one fails. */
 static CUresult take_slot(int device, struct card *card, struct client **client) {
     if (is_spoilt[device]) return CUDA_ERROR_LAUNCH_FAILED;
     CUresult result = slots_take(card, mps_server(), CONTEXT_MEMORY, client);

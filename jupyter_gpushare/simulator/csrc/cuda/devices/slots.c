@@ -10,7 +10,7 @@ enum { MAX_MPS_CLIENTS = 48 };
 
 static CUresult take_slot(struct card *card, pid_t server, int64_t memory, struct client **client) {
     card_remove_dead_clients(card);
-    if (machine->description.is_exclusive && card_has_stranger(card, getpid(), server))
+    if (machine->description.is_exclusive && card_has_other_context(card, getpid(), server))
         return CUDA_ERROR_DEVICE_UNAVAILABLE;
     if (server && card_count_mps_clients(card, server) >= MAX_MPS_CLIENTS)
         return CUDA_ERROR_MPS_MAX_CLIENTS_REACHED;

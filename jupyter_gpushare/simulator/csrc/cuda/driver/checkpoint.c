@@ -3,8 +3,8 @@
  * Simulated device memory is host memory already, so a checkpoint only takes it off the cards' books.
  * These calls do not enter the driver: they must work in a process that is itself locked.
  *
- * Seen on an H100: a process can checkpoint itself, a lock waits for queued work, nothing is left on the card, a
- * wait for the GPU then crashes, and an MPS client is refused. Reported of driver 580: a restore that lacked room
+ * Seen on an H100: a process can checkpoint itself, a lock waits for queued work, nothing is left on the card,
+ * cuCtxSynchronize then crashes, and an MPS client is refused. Reported of driver 580: a restore that lacked room
  * cannot be repeated. Our own choices: managed or shared memory is refused, and a lock ends if its caller dies
  * while waiting. */
 #include "cuda/driver/driver.h"
@@ -73,7 +73,7 @@ static CUresult return_to_card(struct card *card, pid_t pid) {
     int64_t room = card_free_memory(card), needed = card_memory_of(card, pid);
     if (needed == 0) return CUDA_SUCCESS;
     if (machine->faults.is_lost[gpu_of(card)]) return CUDA_ERROR_DEVICE_UNAVAILABLE;
-    if (machine->description.is_exclusive && card_has_stranger(card, pid, 0))
+    if (machine->description.is_exclusive && card_has_other_context(card, pid, 0))
         return CUDA_ERROR_DEVICE_UNAVAILABLE;
     if (needed > room) return CUDA_ERROR_OUT_OF_MEMORY;
     card_set_checkpointed(card, pid, false);

@@ -77,6 +77,7 @@ ENTRY(cuInit, 2000, (unsigned flags)) {
 }
 
 ENTRY(cuDriverGetVersion, 2020, (int *version)) {
+    TRY(staged_failure(__func__));
     CHECK_ARGUMENT(version);
     *version = driver_cuda_version();
     return CUDA_SUCCESS;

@@ -39,6 +39,7 @@ static enum lookup_status look_up(const char *name, int version, bool per_thread
 
 ENTRY(cuGetProcAddress_v2, 12000,
       (const char *name, void **function, int version, uint64_t flags, enum lookup_status *status)) {
+    TRY(staged_failure(__func__));
     CHECK_ARGUMENT(name && function && version <= driver_cuda_version() && flags <= WANT_PER_THREAD);
     enum lookup_status found = look_up(name, version, flags == WANT_PER_THREAD, function);
     if (status) *status = found;

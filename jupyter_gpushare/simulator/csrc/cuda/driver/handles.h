@@ -7,7 +7,7 @@ typedef uint64_t handle;
 
 enum kind { CONTEXT, STREAM, EVENT, MODULE, FUNCTION, GRAPH, NODE, EXECUTABLE_GRAPH, POOL, ARRAY };
 
-/* The first process of each of them. */
+/* The first member of each of them. */
 struct object {
     enum kind kind;
     handle handle;

@@ -74,9 +74,9 @@ ENTRY(cuIpcOpenMemHandle_v2, 11000, (void **address, struct ipc_handle name, uns
     struct shared_pages pages;
     TRY(map_exported(&name, &pages));
     process_count_unsavable(1);
-    TRY(region_add((struct region){pages.start, pages.bytes, DEVICE, IMPORTED, .device = pages.device,
-                                   .owner = context, .dispose = dispose, .inode = name.inode,
-                                   .openings = 1}));
+    region_add((struct region){pages.start, pages.bytes, DEVICE, IMPORTED, .device = pages.device,
+                               .owner = context, .dispose = dispose, .inode = name.inode,
+                               .openings = 1});
     *address = pages.start;
     return CUDA_SUCCESS;
 }

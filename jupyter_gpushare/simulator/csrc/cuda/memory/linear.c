@@ -31,8 +31,8 @@ static CUresult take(struct context *context, enum place place, enum origin orig
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     if (origin == MANAGED) process_count_unsavable(1);
-    TRY(region_add((struct region){start, bytes, place, origin, .device = context->device, .owner = context,
-                                   .dispose = dispose}));
+    region_add((struct region){start, bytes, place, origin, .device = context->device, .owner = context,
+                               .dispose = dispose});
     *address = start;
     return CUDA_SUCCESS;
 }

@@ -31,7 +31,7 @@ ENTRY(cuMemMap, 10020, (char *start, size_t bytes, size_t offset, handle name, u
     CHECK_ARGUMENT(reservations_cover(start, bytes) && !region_overlaps(start, bytes));
     if (!physical_show_at(physical, start)) return CUDA_ERROR_OUT_OF_MEMORY;
     physical->mappings++;
-    return region_add((struct region){
+    region_add((struct region){
         .start = start,
         .bytes = bytes,
         .place = DEVICE,
@@ -40,6 +40,7 @@ ENTRY(cuMemMap, 10020, (char *start, size_t bytes, size_t offset, handle name, u
         .dispose = dispose,
         .physical = physical,
     });
+    return CUDA_SUCCESS;
 }
 
 ENTRY(cuMemUnmap, 10020, (char *start, size_t bytes)) {

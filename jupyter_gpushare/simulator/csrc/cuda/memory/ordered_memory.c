@@ -34,8 +34,8 @@ static CUresult allocate(void **address, size_t bytes, const handle *pool_name, 
         if (start) MUST(munmap(start, bytes));
         return result;
     }
-    TRY(region_add((struct region){start, bytes, DEVICE, POOLED, .device = pool->device, .dispose = dispose,
-                                   .pool = pool}));
+    region_add((struct region){start, bytes, DEVICE, POOLED, .device = pool->device, .dispose = dispose,
+                               .pool = pool});
     *address = start;
     return CUDA_SUCCESS;
 }

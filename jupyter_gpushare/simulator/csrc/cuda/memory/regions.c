@@ -4,11 +4,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { FIRST_CAPACITY = 64 };
-
 /* Sorted by address. */
 static struct region *regions;
-static size_t count, capacity;
+static size_t count;
 
 static pthread_rwlock_t use = PTHREAD_RWLOCK_INITIALIZER;
 
@@ -24,33 +22,19 @@ static size_t count_starting_by(const void *address) {
     return low;
 }
 
-static bool make_room(void) {
-    if (count < capacity) return true;
-    size_t wanted = capacity ? 2 * capacity : FIRST_CAPACITY;
-    struct region *grown = realloc(regions, wanted * sizeof *grown);
-    if (!grown) return false;
-    regions = grown;
-    capacity = wanted;
-    return true;
-}
-
 char *map_lazily(size_t bytes) {
     int lazily = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
     char *mapping = mmap(NULL, bytes, PROT_READ | PROT_WRITE, lazily, -1, 0);
     return mapping == MAP_FAILED ? NULL : mapping;
 }
 
-CUresult region_add(struct region region) {
+void region_add(struct region region) {
     static uint64_t last_number;
-    if (!make_room()) {
-        region.dispose(&region);
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    }
+    MAKE_ROOM(regions, count);
     region.number = ++last_number;
     size_t index = count_starting_by(region.start);
     memmove(&regions[index + 1], &regions[index], (count++ - index) * sizeof *regions);
     regions[index] = region;
-    return CUDA_SUCCESS;
 }
 
 void region_remove(const struct region *region) {

@@ -39,8 +39,7 @@ struct region {
 /* Pages that cost the host nothing until they are written, or NULL. */
 char *map_lazily(size_t bytes);
 
-/* Disposes of the region if it cannot be added. */
-CUresult region_add(struct region region);
+void region_add(struct region region);
 void region_remove(const struct region *region);
 void region_remove_all_of(const struct context *owner);
 

@@ -34,8 +34,9 @@ ENTRY(cuMemHostRegister_v2, 6050, (char *start, size_t bytes, unsigned flags)) {
     TRY(capture_check_unsafe_call());
     if (region_overlaps(start, bytes)) return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     CHECK_ARGUMENT(is_writable(start, bytes));
-    return region_add((struct region){start, bytes, PINNED_HOST, REGISTERED, .device = context->device,
-                                      .owner = context, .dispose = leave_to_the_program});
+    region_add((struct region){start, bytes, PINNED_HOST, REGISTERED, .device = context->device,
+                               .owner = context, .dispose = leave_to_the_program});
+    return CUDA_SUCCESS;
 }
 
 ENTRY(cuMemHostRegister, 4000, (char *start, size_t bytes, unsigned flags)) {

@@ -43,7 +43,7 @@ static CUresult read_packed(const struct kernel *kernel, void **extra, uint64_t 
     size_t offset = 0;
     for (int i = 0; i < MAX_PARAMETERS && kernel->parameter_sizes[i]; i++) {
         unsigned size = kernel->parameter_sizes[i];
-        offset = (offset + size - 1) / size * size;
+        offset = round_up(offset, size);
         CHECK_ARGUMENT(offset + size <= *buffer_size);
         arguments[i] = read_argument(buffer + offset, size);
         offset += size;

@@ -54,6 +54,7 @@ ENTRY(cuModuleLoadData, 2000, (handle *name, const char *image)) {
 
 ENTRY(cuModuleLoadDataEx, 2010,
       (handle *name, const char *image, unsigned count, void *options, void *values)) {
+    TRY(staged_failure(__func__));
     CHECK_ARGUMENT(count == 0 || (options && values));
     return cuModuleLoadData(name, image);
 }

@@ -75,7 +75,6 @@ static void stamp_event(struct queue *queue, const struct task *task) {
 }
 
 static void apply_unlocked(struct queue *queue, const struct work *work) {
-    if (queue->fault == CUDA_SUCCESS) queue->fault = work_check_memory(work, queue->context);
     if (queue->fault == CUDA_SUCCESS) {
         queue->is_applying = true;
         bool uses_memory = work->effect != CALL_HOST;
@@ -171,6 +170,7 @@ static void complete(struct queue *queue, struct task *task) {
     if (task->work.effect == MULTIPLY) task->work.goes_wrong = goes_wrong(queue, task);
     if (task->work.effect == FREE) finish_ordered_free(task->work.target);
     bool is_visible = work_is_visible(&task->work);
+    if (queue->fault == CUDA_SUCCESS) queue->fault = work_check_memory(&task->work, queue->context);
     if (is_visible) apply_unlocked(queue, &task->work);
     finish(queue, task);
     if (is_visible) look_at_words(queue);

@@ -103,6 +103,7 @@ ENTRY(cuStreamCreate, 2000, (handle *name, unsigned flags)) {
 }
 
 ENTRY(cuStreamCreateWithPriority, 5050, (handle *name, unsigned flags, int priority)) {
+    TRY(staged_failure(__func__));
     (void)priority;
     return cuStreamCreate(name, flags);
 }

@@ -48,12 +48,10 @@ struct tasks {
     } placed[2]; /* by whether they are visible */
 };
 
-/* Those that place tasks take `served`, which is how far the clock has come, and say where the last of
- * them ends.
- */
 struct task *tasks_create(struct tasks *tasks, const struct work *work);
 void task_follow(struct task *task, struct mark earlier);
-/* Once it has been told all that it follows. */
+/* Once it has been told all that it follows. Like every call that places tasks, it takes `served`, which is how far
+ * the clock has come, and says where the last of them ends. */
 position tasks_start(struct tasks *tasks, struct task *task, position served);
 
 /* The placed task that ends first, of all or of the visible ones, or NULL. */
