@@ -1,20 +1,12 @@
 import signal
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+# So that a helper's failed assertion shows its values too.
 pytest.register_assert_rewrite(
-    "tests.site",
-    "tests.kernel.frontend",
-    "tests.cli.commands",
-    "tests.batch.desk",
-    "tests.broker.rig",
-    "tests.binding.mps.scenes",
-    "tests.gate.memory.worker",
-    "tests.package.installs",
-    "tests.hub.host",
-    "tests.hub.running_hub",
-    "tests.hub.two_users",
-    "tests.hub.ways_in",
+    *(f"tests.{path.stem}" for path in Path(__file__).parent.iterdir() if path.stem != "conftest")
 )
 
 from tests.site import Site  # noqa: E402
@@ -43,15 +35,8 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture
 def make_site():
     """Makes a machine with simulated GPUs, settings and a broker of its own."""
-    sites = []
-
-    def make(**options):
-        sites.append(Site(**options))
-        return sites[-1]
-
-    yield make
-    for site in sites:
-        site.close()
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Site(**options))
 
 
 @pytest.fixture

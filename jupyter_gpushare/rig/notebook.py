@@ -70,7 +70,8 @@ class Notebook:
     """A kernel of this interpreter, running one cell at a time. It starts in the background."""
 
     def __init__(self, env: Mapping[str, str], cwd: Path | None = None) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="gpushare-kernel-")
+        # Not in TMPDIR, whose path may be too long for a socket.
+        self._folder = tempfile.TemporaryDirectory(prefix="gpushare-kernel-", dir="/tmp")
         self._manager = KernelManager(
             # With no folders to search, "python3" can only mean this interpreter.
             kernel_spec_manager=KernelSpecManager(kernel_dirs=[]),

@@ -2,9 +2,7 @@ from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("tests.gate.puppet")
-
-from tests.gate.puppet import Puppet  # noqa: E402
+from tests.gate.puppet import Puppet
 
 
 @pytest.fixture

@@ -6,9 +6,7 @@ from contextlib import closing
 
 import pytest
 
-pytest.register_assert_rewrite("tests.gpu.contest", "tests.gpu.lab")
-
-from tests.gpu.lab import Lab  # noqa: E402
+from tests.gpu.lab import Lab
 
 # In a child, so that this process loads no NVIDIA library.
 NAME_OF_GPU = "from pynvml import *; nvmlInit(); print(nvmlDeviceGetName(nvmlDeviceGetHandleByIndex(0)))"

@@ -351,9 +351,11 @@ def mover(real_gpu):
         yield mover
 
 
-def free_on_card(mover):
-    """The process is shown less, by what it has away."""
-    return mover.run("result = seen_memory()[0]") + mover.sizes("parked")[0] + mover.sizes("shrunk")[0]
+def held_on_card(mover):
+    """In MiB, by NVML. Free memory would also move with the tests that run beside this one."""
+    mover.run("from jupyter_gpushare.nvidia.nvml import read_once")
+    held = mover.run("result = {p.pid: p.memory_used for card in read_once().gpus for p in card.outsiders}")
+    return held[mover.process.pid] / MIB
 
 
 def test_a_park_of_a_given_size_frees_that_much(mover):
@@ -362,9 +364,9 @@ def test_a_park_of_a_given_size_frees_that_much(mover):
     # The first park makes its streams.
     assert mover.park() == "done"
     assert mover.is_intact()
-    before = free_on_card(mover)
+    before = held_on_card(mover)
     assert (mover.park(int(stack) + 200), mover.sizes("parked")) == ("done", [256])
-    assert free_on_card(mover) - before == pytest.approx(stack + 256, abs=32)
+    assert before - held_on_card(mover) == pytest.approx(stack + 256, abs=32)
     assert (mover.park(100), mover.sizes("parked")) == ("done", [384])
     assert mover.is_intact()
 
@@ -416,9 +418,9 @@ result = replay()
 
 def test_a_shrunk_context_frees_its_stack_and_keeps_its_graphs(mover):
     assert mover.run(CAPTURE_DEEP) == 2
-    limit, before = mover.run("result = stack_limit()"), free_on_card(mover)
+    limit, before = mover.run("result = stack_limit()"), held_on_card(mover)
     assert (mover.park(1), mover.report.parked) == ("done", {})
-    [shrunk], freed = mover.sizes("shrunk"), free_on_card(mover) - before
+    [shrunk], freed = mover.sizes("shrunk"), before - held_on_card(mover)
     print(f"A limit of {limit} bytes counts as {shrunk} MiB, and freed {freed} MiB.")
     assert shrunk > 0
     assert freed == pytest.approx(shrunk, rel=0.1)

@@ -2,9 +2,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-pytest.register_assert_rewrite("tests.gate.memory.mover")
-
-from tests.gate.memory.mover import Mover  # noqa: E402
+from tests.gate.memory.mover import Mover
 
 
 @pytest.fixture
