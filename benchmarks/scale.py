@@ -12,14 +12,15 @@ import resource
 import secrets
 import socket
 import sqlite3
-import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import psutil
 
+from benchmarks.common.figures import percentile
 from jupyter_gpushare.broker.storage import tables
 from jupyter_gpushare.client.calls import call
 from jupyter_gpushare.model.protocol import messages as wire
@@ -56,18 +57,17 @@ class Client:
         self._declare(True)
 
     def run_queued_cell(self) -> float:
-        """The seconds from its request to its admission."""
+        """The moment of its admission."""
         self._serial += 1
         self._declare(True)
-        asked = time.perf_counter()
         self._declare(True, wire.CellRequest(self._serial))
         news = wire.reply_decoder.decode(self._replies.readline())
-        seconds = time.perf_counter() - asked
+        admitted = time.perf_counter()
         assert news == wire.CellNews(self._serial, "admitted"), news
         self._declare(True, wire.CellRequest(self._serial, admitted=True))
         self._declare(True)
         self._declare(False)
-        return seconds
+        return admitted
 
     def close(self) -> None:
         for part in (self._replies, self._session, self._gate):
@@ -91,6 +91,16 @@ def fill_store(runtime: Path, cells: int) -> None:
         tables.add(database, records, {}, cells, 1)
 
 
+def time_admissions(clients: Sequence[Client], per_second: float, seconds: float) -> list[float]:
+    """Milliseconds from when each request was due, so that a stall counts for all that it delays."""
+    delays, due = [], time.perf_counter()
+    end = due + seconds
+    while (due := due + random.expovariate(per_second)) < end:
+        time.sleep(max(due - time.perf_counter(), 0))
+        delays.append(1000 * (random.choice(clients).run_queued_cell() - due))
+    return delays
+
+
 def measure(count: int, cells: int) -> list[object]:
     with PrivateBroker() as private:
         private.simulate(GPUS)
@@ -109,17 +119,13 @@ def measure(count: int, cells: int) -> list[object]:
         private.enter_context(connect(private)).sendall(wire.encode(wire.Watch()))
         time.sleep(1)
 
-        delays, deadline = [], time.monotonic() + SECONDS
         broker.cpu_percent()
         psutil.cpu_times_percent()
-        while time.monotonic() < deadline:
-            time.sleep(random.expovariate(count / SECONDS_BETWEEN_A_CLIENTS_CELLS))
-            delays.append(1000 * random.choice(clients).run_queued_cell())
+        delays = time_admissions(clients, count / SECONDS_BETWEEN_A_CLIENTS_CELLS, SECONDS)
         load, stolen, asked = broker.cpu_percent(), psutil.cpu_times_percent().steal, time.perf_counter()
         call(connect(private), wire.GetHistory(20), wire.HistoryReply)
         history_ms = 1000 * (time.perf_counter() - asked)
-        percentiles = statistics.quantiles(delays, n=100, method="inclusive")
-        times = [f"{ms:.1f}" for ms in (percentiles[49], percentiles[98], history_ms)]
+        times = [f"{ms:.1f}" for ms in (percentile(delays, 50), percentile(delays, 99), history_ms)]
         memory = f"{broker.memory_info().rss / 1e6:.0f} MB"
         return [count, cells, len(delays), *times, f"{load:.1f}%", memory, f"{stolen:.1f}%"]
 
