@@ -14,8 +14,6 @@ from benchmarks.common.figures import percentile
 
 MEAN_PAUSE = 3
 """In units of the cell's time alone, so that alone the foreground is busy a quarter of the time."""
-SLOWDOWN_TARGET = 1.25
-KEPT_OF_LEFT_TARGET = 0.75
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Sequence
 
 from benchmarks.common.figures import markdown_table, percentile
 from benchmarks.interference import figures, targets
-from benchmarks.interference.figures import KEPT_OF_LEFT_TARGET, SLOWDOWN_TARGET, Means, Pair
+from benchmarks.interference.figures import Means, Pair
 from benchmarks.interference.modes import MODES
 from benchmarks.interference.results import Results
-from benchmarks.interference.workloads import FOREGROUNDS, LONG_LAUNCH, TRAINERS
+from benchmarks.interference.workloads import LONG_LAUNCH
 
 FIGURE_HEADINGS = ["Median slowdown", "p95 slowdown", "Background kept", "Kept / time left"]
 
@@ -22,7 +21,6 @@ def render(results: Results) -> str:
         *_comparisons(results),
         *_apart(results),
         *_groups(results),
-        *(verdict(mode, results.pairs(mode)) for mode in judged),
         *(_targets(mode, results) for mode in judged),
     ]
     return "\n\n".join(sections)
@@ -35,23 +33,6 @@ def preamble(results: Results) -> list[str]:
         *(f"{mode}: FAILED. {reason}" for mode, reason in results.failed.items()),
         *_baselines(results),
     ]
-
-
-def verdict(mode: str, pairs: Sequence[Pair]) -> str:
-    slowdown = figures.geometric_means(pairs).median_slowdown
-    worst = min(pairs, key=lambda pair: pair.kept_of_left)
-    return (
-        f"{mode}, {len(pairs)} of {len(FOREGROUNDS) * len(TRAINERS)} pairs: "
-        f"{_outcome(slowdown <= SLOWDOWN_TARGET)} geometric mean of median slowdowns {slowdown:.3f} "
-        f"(at most {SLOWDOWN_TARGET}); "
-        f"{_outcome(worst.kept_of_left >= KEPT_OF_LEFT_TARGET)} least kept of the time left "
-        f"{worst.kept_of_left:.3f}, in {worst.name} "
-        f"(at least {KEPT_OF_LEFT_TARGET})"
-    )
-
-
-def _outcome(met: bool) -> str:
-    return "PASS" if met else "MISS"
 
 
 def _baselines(results: Results) -> list[str]:

@@ -101,8 +101,12 @@ class Results:
 
     def merge(self, later: Results) -> None:
         """What both have measured, a mode beside a background, is taken from `later`."""
-        if (first := self.machine.get("GPU")) != (second := later.machine.get("GPU")):
-            raise UsageError(f"A run on {first} cannot be merged with one on {second}.")
+        for key in ("GPU", "workloads"):
+            first, second = (run.machine.get(key, "the real ones") for run in (self, later))
+            if first != second:
+                raise UsageError(
+                    f"Runs cannot be merged if they differ in their {key}: {first}, and {second}."
+                )
         if NO_GATE in self.shared and NO_GATE not in later.shared:
             self.foregrounds_alone = later.foregrounds_alone | self.foregrounds_alone
             self.backgrounds_alone = later.backgrounds_alone | self.backgrounds_alone

@@ -50,6 +50,10 @@ def test_a_later_run_replaces_only_what_it_repeats():
     assert judged(results, "Median slowdown against") == (pytest.approx(16 ** (1 / 3)), "MISS")
     with pytest.raises(UsageError, match="cannot be merged"):
         results.merge(run_of("mps", gpu="Another card", resnet=1))
+    stand_ins = run_of("mps", resnet=1)
+    stand_ins.machine["workloads"] = "stand-ins"
+    with pytest.raises(UsageError, match="workloads: the real ones, and stand-ins"):
+        results.merge(stand_ins)
 
 
 def test_the_readme_gets_its_table_and_chart_from_a_run(tmp_path):

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from benchmarks.interference import chart, report
-from benchmarks.interference.figures import Pair, Window
+from benchmarks.interference.figures import Window
 from benchmarks.interference.results import BackgroundAlone, BackgroundRun, GroupRun, Results
 from jupyter_gpushare.model.errors import UsageError
 
@@ -29,7 +29,7 @@ def test_the_report_has_each_pair_and_judges_only_gpushare(results):
     assert "| gpushare | infer + resnet | 2.00 | 2.00 | 0.50 | 0.83 | 0.40 | 2 |" in text
     assert "GPU: Test card" in text
     assert "mps: skipped. No control program." in text
-    assert re.findall(r"^(\S+), 1 of 15 pairs", text, re.MULTILINE) == ["gpushare"]
+    assert re.findall(r"^\| (\S+), tolerance ", text, re.MULTILINE) == ["gpushare"]
 
 
 def test_the_json_has_the_samples_and_the_figures(results, tmp_path):
@@ -37,22 +37,6 @@ def test_the_json_has_the_samples_and_the_figures(results, tmp_path):
     document = json.loads((tmp_path / "run.json").read_text())
     assert document["shared"]["gpushare"]["resnet"]["windows"]["infer"]["cell_seconds"] == [1, 1]
     assert document["figures"]["gpushare"]["geometric_means"]["kept"] == pytest.approx(0.5)
-
-
-@pytest.mark.parametrize(
-    ("slowdowns", "kept_of_left", "expected"),
-    [
-        ((1.0, 1.5), (0.75, 0.9), ["PASS", "PASS"]),
-        ((1.2, 1.4), (0.9, 0.9), ["MISS", "PASS"]),
-        ((1.0, 1.0), (0.74, 1.2), ["PASS", "MISS"]),
-    ],
-)
-def test_slowdown_is_judged_by_its_mean_and_throughput_by_the_worst_pair(slowdowns, kept_of_left, expected):
-    pairs = [
-        Pair("infer", "resnet", 8, slowdown, slowdown, 0.25, kept * 0.75, kept)
-        for slowdown, kept in zip(slowdowns, kept_of_left, strict=True)
-    ]
-    assert re.findall("PASS|MISS", report.verdict("gpushare", pairs)) == expected
 
 
 def test_a_group_adds_up_its_backgrounds_and_a_copy_has_its_originals_pace(results):
