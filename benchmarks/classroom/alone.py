@@ -10,7 +10,7 @@ from benchmarks.classroom.kernels import ClassroomRig, Kernel, Training
 from benchmarks.classroom.plan import LONG, SECONDS_ALONE, SHORT
 
 FIRST_BATCHES, ADJUSTMENTS = 20, 3
-SAMPLES = 9
+SAMPLES, LONG_SAMPLES = 9, 3
 # A cell that follows another at once finds the caches warm.
 PAUSE_SECONDS = 0.05
 # The first is for its queue of launches to fill.
@@ -45,7 +45,7 @@ def measure(rig: ClassroomRig, student: Kernel, trainer: Kernel, size: int) -> A
     code = {kind: f"student.evaluate({max(round(per_second * SHORT[kind]), 1)})" for kind in SHORT}
     per_second = _batches_per_second(student, "train", SECONDS_ALONE[LONG] / 8)
     code[LONG] = f"student.train({round(per_second * SECONDS_ALONE[LONG])})"
-    samples = {LONG: [student.run(code[LONG]).duration]}
+    samples = {LONG: [student.run(code[LONG]).duration for _ in range(LONG_SAMPLES)]}
     for kind in [*SHORT] * SAMPLES:
         time.sleep(PAUSE_SECONDS)
         samples.setdefault(kind, []).append(student.run(code[kind]).duration)

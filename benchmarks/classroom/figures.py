@@ -11,6 +11,8 @@ from benchmarks.common.report import Report
 
 PERCENTILES = {"median": 50, "p90": 90, "p99": 99, "worst": 100}
 TARGETS = {"no-hints": {"median": 2.5, "p99": 6}, "hints": {"median": 1.2, "p90": 2}}
+# With fewer, a p99 is only the worst cell.
+FEWEST_JUDGED = 100
 MOST_ERRORS_SHOWN = 5
 
 
@@ -30,7 +32,8 @@ def conclude(
     failed = [sample for sample in samples if sample.error]
     for sample in failed[:MOST_ERRORS_SHOWN]:
         report.note(f"  Kernel {sample.kernel}: {sample.error}")
-    report.check("every cell succeeds", not failed, f"{len(samples) - len(failed)} of {len(samples)}")
+    succeeded = f"{len(samples) - len(failed)} of {len(samples)}"
+    report.check("cells run, and every one succeeds", bool(samples) and not failed, succeeded)
     short = [sample for sample in samples if not sample.error and sample.kind != LONG]
     found = summarise("short cells", short)
     if known := [sample for sample in short if sample.before]:
@@ -42,4 +45,7 @@ def conclude(
     summarise("long cells", [sample for sample in samples if not sample.error and sample.kind == LONG])
     for name, most in TARGETS.get(phase, {}).items() if found else ():
         target = f"short cells' {name} is at most {most}x"
-        report.judge(target, found[name] <= most and not failed, f"{found[name]:.2f}x", is_full_size)
+        text = f"{found[name]:.2f}x, from {len(short)} cells (at least {FEWEST_JUDGED} are needed)"
+        report.judge(
+            target, found[name] <= most and not failed, text, is_full_size and len(short) >= FEWEST_JUDGED
+        )

@@ -98,19 +98,16 @@ class ClassroomRig(BenchmarkRig):
 class Training:
     """The trainer's one endless cell."""
 
-    FIRST_STEPS = 20
+    AWAITED_STEPS = 20
 
     def __init__(self, rig: ClassroomRig, kernel: Kernel) -> None:
         self.kernel, folder = kernel, rig.new_folder("training")
         self._log = folder / STEPS_FILE
         self._log.touch()
         self._cell = kernel.submit(f"train_until_stopped(Trainer(0), {str(folder)!r})")
-        while self.steps() < self.FIRST_STEPS:
-            time.sleep(LOOK_SECONDS)
-            if failure := self.failure():
-                raise CellFailed(f"The trainer did not start: {failure}")
-            if time.perf_counter() - self._cell.submitted > rig.patience:
-                raise TimeoutError(f"The trainer did not start in {rig.patience:g} s.")
+        self._patience = rig.patience
+        if failure := self.await_steps():
+            raise CellFailed(f"The trainer did not start: {failure}")
 
     def steps(self) -> int:
         return self._log.stat().st_size
@@ -123,7 +120,13 @@ class Training:
         steps, began = self._marked
         return (self.steps() - steps) / (time.perf_counter() - began)
 
-    def failure(self) -> str | None:
-        if self.kernel.poll(self._cell, 0) or self.kernel.has_died():
-            return self.kernel.outcome(self._cell, 0) or "Its cell ended."
+    def await_steps(self) -> str | None:
+        """None once it has made more steps, and otherwise what went wrong."""
+        before, deadline = self.steps(), time.monotonic() + self._patience
+        while (made := self.steps() - before) < self.AWAITED_STEPS:
+            time.sleep(LOOK_SECONDS)
+            if self.kernel.poll(self._cell, 0) or self.kernel.has_died():
+                return self.kernel.outcome(self._cell, 0) or "Its cell ended."
+            if time.monotonic() > deadline:
+                return f"It made {made} steps in {self._patience:g} s."
         return None

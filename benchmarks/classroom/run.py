@@ -26,6 +26,13 @@ NO_HINTS, HINTS, TIME_SLICING = PHASES = ("no-hints", "hints", "time-slicing")
 TRAINER, ALONE = -1, -2
 
 
+def is_full_size(chosen: plan.Plan, options: Namespace, workloads: str) -> bool:
+    """Whether this is the class that the targets were set for, with default settings."""
+    sizes = chosen.kernels, chosen.size, options.think, options.group
+    full = plan.KERNELS, plan.SIZE, plan.THINK_SECONDS, plan.GROUP
+    return sizes == full and workloads == "on_torch" and not options.set
+
+
 class Classroom:
     def __init__(self, rig: ClassroomRig, options: Namespace) -> None:
         self._rig, self._options, self._began = rig, options, time.monotonic()
@@ -34,9 +41,7 @@ class Classroom:
         chosen = {name: value for name, value in vars(options).items() if name != "json"}
         self._document: dict[str, Any] = {"machine": rig.machine.description, "options": chosen}
         self._plan = self._fit()
-        self._is_full_size = (self._plan.kernels, self._plan.size, options.think, rig.group) == (
-            (plan.KERNELS, plan.SIZE, plan.THINK_SECONDS, plan.GROUP)
-        )
+        self._is_full_size = is_full_size(self._plan, options, rig.machine.workloads)
 
     @property
     def is_sound(self) -> bool:
@@ -112,8 +117,8 @@ class Classroom:
                 self._rig.end_kernels(lost)
                 kernels = [kernel for kernel in kernels if kernel not in lost]
         with self._part(f"{name}: end") as report:
-            failure = training.failure()
-            report.check("the trainer is still running", not failure, failure or f"{training.steps()} steps")
+            failure = training.await_steps()
+            report.check("the trainer still makes steps", not failure, failure or f"{training.steps()} steps")
             self._rig.end_kernels([training.kernel])
             arrival.check_data(self._rig, kernels, report)
         self._monitor.kernels = []

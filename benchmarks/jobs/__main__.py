@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from benchmarks.common.command import count, exit_status, gpu_size, output_file, positive
+from benchmarks.common.figures import percentile
 from benchmarks.common.machine import Machine
 from benchmarks.common.report import Report
 from benchmarks.common.rig import ATTACH, BenchmarkRig, check_gate
@@ -136,13 +137,19 @@ def measure(rig: BenchmarkRig, machine: Machine, arguments: argparse.Namespace, 
     for cell in sorted(cells, key=lambda cell: -cell.took)[:SLOWEST_SHOWN]:
         print(_summary(f"At {cell.began - zero:.1f} s, beside {training_during(cell)}", [cell], usual))
     print(kernel.run(HISTORY).stream, end="")
-    median = statistics.median(cell.took for cell in beside) / usual
-    within = sum(cell.took <= TARGET * usual for cell in beside)
     most = max(map(training_during, beside))
-    report.note(f"Up to {most} trained at once.", median=median, within=within, together=most)
+    report.note(f"Up to {most} trained at once.", together=most)
     is_full_size = with_torch and len(entries) >= JOBS and size >= FULL_SIZE
-    found = f"the median is {median:.2f}x, and {within} of {len(beside)} are within it"
-    report.judge(f"short cells within {TARGET}x of alone", median <= TARGET, found, is_full_size)
+    judge([cell.took / usual for cell in beside], is_full_size, report)
+
+
+def judge(slowdowns: Sequence[float], is_full_size: bool, report: Report) -> None:
+    within, worst = sum(each <= TARGET for each in slowdowns), max(slowdowns)
+    report.figures.update(median=statistics.median(slowdowns), within=within)
+    found = f"{within} of {len(slowdowns)} are, and the worst is {worst:.2f}x"
+    report.judge(
+        f"every short cell beside training is within {TARGET}x of alone", worst <= TARGET, found, is_full_size
+    )
 
 
 def _summary(title: str, cells: Sequence[Sample], usual: float) -> str:
@@ -154,7 +161,7 @@ def _summary(title: str, cells: Sequence[Sample], usual: float) -> str:
 
     _, took, megahertz, in_kernel, on_gpu = zip(*cells, strict=True)
     ratios = sorted(seconds / usual for seconds in took)
-    spread = f" (of {len(cells)}; p95 {ratios[int(0.95 * len(ratios))]:.2f}x, worst {ratios[-1]:.2f}x)"
+    spread = f" (of {len(cells)}; p95 {percentile(ratios, 95):.2f}x, worst {ratios[-1]:.2f}x)"
     return (
         f"{title}: {statistics.median(ratios):.2f}x{spread if cells[1:] else ''}. {median(took)} ms in all, "
         f"{median(in_kernel)} in the kernel, {median(on_gpu)} on the GPU, at {median(megahertz, 1)} MHz."

@@ -1,5 +1,7 @@
 import itertools
 import json
+import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -9,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.classroom import arrival, figures, plan
-from benchmarks.classroom.kernels import Kernel
+from benchmarks.classroom.kernels import Kernel, Training
 from benchmarks.classroom.lesson import Sample
+from benchmarks.classroom.run import is_full_size
 from benchmarks.common.report import Report
 from benchmarks.common.sizes import GIB, MIB
 from benchmarks.common.states import Look
@@ -42,6 +45,7 @@ def test_a_small_class_runs_on_the_simulator_and_no_time_is_judged(site):
     assert all(sample["before"] and not sample["hint_seconds"] for sample in parts["no-hints"]["samples"])
     assert any(sample["hint_seconds"] for sample in parts["hints"]["samples"])
     assert {sample["before"] for sample in parts["time-slicing"]["samples"]} == {None}
+    assert len(parts["alone"]["samples"][plan.LONG]) == 3
     assert "Listening" in document["broker_log"]
 
 
@@ -65,15 +69,46 @@ def test_each_cell_is_compared_with_its_own_kind_and_a_failed_one_is_not_hidden(
 
     alone = {"a": 0.03, "b": 0.05, plan.LONG: 1.5}
     samples = [sample("a", 0.03, False), sample("b", 0.1, False), sample("a", 0.27, True)]
-    figures.conclude("no-hints", [*samples, sample(plan.LONG, 6, True)], alone, True, report := Report(False))
+    figures.conclude(
+        "no-hints", [*samples * 34, sample(plan.LONG, 6, True)], alone, True, report := Report(False)
+    )
     medians = [report.figures[name]["median"] for name in ("short cells", "found parked", "found awake")]
     assert medians == pytest.approx([2, 9, 1.5])
     assert report.figures["parked_share"] == pytest.approx(1 / 3)
     assert list(report.verdicts.values()) == ["PASS", "PASS", "MISS"]
     figures.conclude(
-        "hints", [samples[0], sample("a", None, True, "died")], alone, True, report := Report(False)
+        "hints", [*samples[:1] * 100, sample("a", None, True, "died")], alone, True, report := Report(False)
     )
     assert list(report.verdicts.values()) == ["WRONG", "MISS", "MISS"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "verdicts"), [(0, {"WRONG"}), (99, {"PASS", "NOT JUDGED (other sizes)"}), (100, {"PASS"})]
+)
+def test_too_few_cells_are_no_evidence(cells, verdicts):
+    samples = [Sample(0, "a", 0, 0, None, None, 0.03)] * cells
+    figures.conclude("hints", samples, {"a": 0.03}, True, report := Report(False))
+    assert set(report.verdicts.values()) == verdicts
+
+
+@pytest.mark.parametrize(
+    ("settings", "workloads", "expected"),
+    [([], "on_torch", True), ([("tolerance", 2)], "on_torch", False), ([], "on_driver", False)],
+)
+def test_only_pytorch_with_default_settings_is_full_size(settings, workloads, expected):
+    options = SimpleNamespace(think=plan.THINK_SECONDS, group=plan.GROUP, set=settings)
+    assert is_full_size(plan.fit(H100, 125 * GIB, 115 * GIB, None), options, workloads) == expected
+
+
+def test_a_trainer_that_stands_still_is_noticed(site):
+    site.env["PYTHONPATH"], site.patience = str(ROOT), PATIENCE_SECONDS
+    kernel = site.own(Kernel(site, 0, False))
+    kernel.run("from benchmarks.parking.on_driver import Trainer\nfrom benchmarks.parking.workloads import *")
+    training = Training(site, kernel)
+    assert training.await_steps() is None
+    os.kill(kernel.pid, signal.SIGSTOP)
+    training._patience = 0.5
+    assert training.await_steps().endswith("steps in 0.5 s.")
 
 
 def test_the_class_is_fitted_to_the_card_and_the_host():

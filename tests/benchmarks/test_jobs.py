@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from benchmarks.common.report import Report
+from benchmarks.jobs.__main__ import judge
 from tests.site import GPUSHARE, PATIENCE_SECONDS
 
 
@@ -16,3 +20,9 @@ def test_it_runs_on_the_simulator_and_judges_no_time(tmp_path):
     document = json.loads((tmp_path / "run.json").read_text())
     assert list(document["verdicts"].values()) == ["PASS", "NOT JUDGED (simulated)"]
     assert document["figures"]["beside"]
+
+
+@pytest.mark.parametrize(("worst", "verdict"), [(1.2, "PASS"), (1.21, "MISS")])
+def test_one_slow_cell_misses_the_target(worst, verdict):
+    judge([1] * 99 + [worst], True, report := Report(False))
+    assert list(report.verdicts.values()) == [verdict]
