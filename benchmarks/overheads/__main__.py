@@ -1,4 +1,4 @@
-"""Measure what gpushare adds to training, to launches, to a cell, to attaching and to a kernel's start.
+"""Measure what gpushare adds to training, to launches, to a cell and to a kernel's start.
 
 The parts `training` and `launches` need PyTorch and an idle GPU with bf16 and about 45 GiB; fewer
 --backgrounds take less. The others also run under `jupyter gpushare simulate`. A missed target does not
@@ -76,7 +76,7 @@ def measure(arguments: argparse.Namespace) -> Samples:
             samples.cells = latencies.time_cells(rig, arguments.rounds)
             note("cells: done")
         if "starts" in arguments.parts:
-            samples.starts, samples.attaches = latencies.time_starts(rig, arguments.rounds)
+            samples.starts = latencies.time_starts(rig, arguments.rounds)
             note("starts: done")
         effort = arguments.rounds, arguments.seconds, arguments.bounds, arguments.high
         for name, series in throughput.time_steps(rig, workloads, *effort) if workloads else ():

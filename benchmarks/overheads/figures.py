@@ -12,11 +12,11 @@ from benchmarks.common.figures import markdown_table, percentile
 NO_GATE, DETACHED, ALONE, BESIDE_HIGH = "no gate", "detached", "alone", "beside an idle high kernel"
 BESIDE_IDLE = "beside an idle kernel"
 ORDINARY, QUEUED = "an ordinary cell", "an uncontended %%gpushare cell"
-PRELOADED, WARM, COLD = "a kernel's start", "attach, broker running", "attach, cold start"
+PRELOADED = "a kernel's start"
 LAUNCH_BOUND = "tiny-launches"
 MOST_PERCENT = {ALONE: 1, BESIDE_HIGH: 3, BESIDE_IDLE: 3}
 MOST_PERCENT_LAUNCH_BOUND = {ALONE: 3}
-MOST_MILLISECONDS = {ORDINARY: 1, QUEUED: 3, WARM: 100, COLD: 1000, PRELOADED: 50}
+MOST_MILLISECONDS = {ORDINARY: 1, QUEUED: 3, PRELOADED: 50}
 
 Variant = TypeVar("Variant")
 Series = dict[str, list[float]]
@@ -30,7 +30,6 @@ class Samples:
     """By workload."""
     cells: Series = field(default_factory=dict)
     starts: Series = field(default_factory=dict)
-    attaches: Series = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -78,12 +77,9 @@ def render(samples: Samples) -> str:
         for series in (samples.cells, samples.starts)
         for variant in series
         if variant != NO_GATE
-    } | {variant: [1000 * each for each in seconds] for variant, seconds in samples.attaches.items()}
+    }
     if rows := [
-        [
-            name if name in samples.attaches else f"added to {name}",
-            *summary(values, " ms", MOST_MILLISECONDS[name]),
-        ]
+        [f"added to {name}", *summary(values, " ms", MOST_MILLISECONDS[name])]
         for name, values in times.items()
     ]:
         sections.append(markdown_table([f"Time{label}", "Median (quartiles)", *columns], rows))

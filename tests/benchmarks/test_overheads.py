@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.overheads import figures
-from benchmarks.overheads.figures import ALONE, BESIDE_HIGH, COLD, DETACHED, NO_GATE, ORDINARY, Samples
+from benchmarks.overheads.figures import ALONE, BESIDE_HIGH, DETACHED, NO_GATE, ORDINARY, Samples
 
 
 def test_a_steady_drift_cancels():
@@ -33,7 +33,6 @@ def test_two_percent_slower_is_judged_by_the_rows_own_target(name, variant, outc
 @pytest.mark.parametrize(("gpu", "heading"), [("Simulated GPU", "Time (simulated)"), ("Test card", "Time")])
 def test_times_are_judged_and_labelled(gpu, heading):
     cells = {NO_GATE: [0.002] * 3, ORDINARY: [0.003, 0.004, 0.009]}
-    text = figures.render(Samples({"GPU": gpu}, cells=cells, attaches={COLD: [0.4]}))
+    text = figures.render(Samples({"GPU": gpu}, cells=cells))
     assert f"| {heading} |" in text
     assert "| added to an ordinary cell | 2.00 ms (1.50 to 4.50) | 3 | 1 ms | MISS |" in text
-    assert "| attach, cold start | 400.00 ms (400.00 to 400.00) | 1 | 1000 ms | PASS |" in text
