@@ -8,20 +8,24 @@ what benchmarks.interference does.
 from __future__ import annotations
 
 import argparse
+import math
 import statistics
+import sys
 from typing import Any
 
 import msgspec
 
 from benchmarks.common import profiles
+from benchmarks.common.command import exit_status
 from benchmarks.interference.workloads import BACKGROUNDS, FOREGROUNDS
 from jupyter_gpushare.model.status.views import table
-from jupyter_gpushare.profiling.analyse.prediction import Forecast, forecast
+from jupyter_gpushare.profiling.analyse.prediction import forecast
 from jupyter_gpushare.profiling.records import Recording
 from jupyter_gpushare.profiling.report.result import Profile
 from jupyter_gpushare.rig.notebook import CellFailed
 
 TARGET = 0.25
+NOT_MEASURED = "not measured"
 # A background never waits for a step, so it is profiled in runs of several.
 BACKGROUND_RUN_SECONDS = 0.1
 FEWEST_RUNS = 3
@@ -44,7 +48,7 @@ def take_profiles(log: profiles.Log, kernels: list[profiles.Kernel], options: ar
             )
             log.say(f"{Profile(recording)}\n{recording.evidence}")
         except CellFailed as failure:
-            log.say(f"{kernel.workload.name} failed: {failure}")
+            log.fail(f"{kernel.workload.name} failed: {failure}")
 
 
 def measure_pairs(
@@ -60,44 +64,43 @@ def measure_pairs(
                 log.save()
                 row = _row(log.samples, pairs[-1])[0]
                 log.say("{}: predicted {} ({}), measured {}, error {}, {}".format(*row))
+    log.samples["has_all_pairs"] = True
+    log.save()
 
 
 def report(samples: dict[str, Any]) -> str:
-    parts = []
-    for title, is_further in (("Beside the backgrounds", False), ("Further pairs", True)):
-        pairs = [
-            p for p in samples.get("pairs", ()) if (p["neighbour"] in samples["foregrounds"]) == is_further
-        ]
-        if pairs:
-            rows, errors = zip(*(_row(samples, pair) for pair in pairs), strict=True)
-            known = [error for error in errors if error is not None]
-            outcome = f"The interval holds {sum(row[-1] == 'inside' for row in rows)} of {len(rows)}."
-            if known:
-                median = statistics.median(known)
-                outcome += (
-                    f" {len(known)} have a figure, with a median error of {median:.0%}: "
-                    f"the target of {TARGET:.0%} is {'met' if median <= TARGET else 'missed'}."
-                )
-            header = [title, "Predicted", "Interval", "Measured", "Error", ""]
-            parts.append(f"{table(header, rows)}\n{outcome}")
-    return "\n\n".join(parts)
+    if not samples.get("pairs"):
+        return "No pair was measured."
+    rows, errors = zip(*(_row(samples, pair) for pair in samples["pairs"]), strict=True)
+    held, with_figure = sum(row[-1] == "inside" for row in rows), sum(map(math.isfinite, errors))
+    outcome = f"Of {len(rows)} pairs, the interval holds {held}, and {with_figure} have a figure."
+    if samples.get("has_all_pairs") and all(row[1] != NOT_MEASURED for row in rows):
+        median = statistics.median(errors)
+        found = f"{median:.0%}" if math.isfinite(median) else "n/a"
+        outcome += (
+            f'\nWith "cannot tell" as the largest error, the median error is {found}: '
+            f"the target of {TARGET:.0%} is {'met' if median <= TARGET else 'missed'}."
+        )
+    else:
+        outcome += "\nThe target is not judged, since some pairs were not measured."
+    return f"{table(['Pair', 'Predicted', 'Interval', 'Measured', 'Error', ''], rows)}\n{outcome}"
 
 
-def _row(samples: dict[str, Any], pair: dict[str, Any]) -> tuple[list[str], float | None]:
-    """Its cells and its error."""
+def _row(samples: dict[str, Any], pair: dict[str, Any]) -> tuple[list[str], float]:
+    """Its cells and its error, which is infinite if there is no figure."""
     names = pair["workload"], pair["neighbour"]
     measured = statistics.median(pair["seconds"]) / statistics.median(samples["alone"][names[0]])
-    found = Forecast(*names, None)
-    if all(name in samples["profiles"] for name in names):
-        found = forecast(*(msgspec.convert(samples["profiles"][name], Recording) for name in names))
+    title, truth = " + ".join(names), f"{measured:.2f}"
+    if not all(name in samples["profiles"] for name in names):
+        return [title, NOT_MEASURED, "n/a", truth, "n/a", "n/a"], math.inf
+    found = forecast(*(msgspec.convert(samples["profiles"][name], Recording) for name in names))
     interval = place = "n/a"
     if found.low and found.high:
         interval = f"{found.low:.2f} to {found.high:.2f}"
         # No prediction goes below 1.
         place = "inside" if found.low <= max(measured, 1) <= found.high else "outside"
-    title, truth = " + ".join(names), f"{measured:.2f}"
     if found.slowdown is None:
-        return [title, "cannot tell", interval, truth, "n/a", place], None
+        return [title, "cannot tell", interval, truth, "n/a", place], math.inf
     error = found.slowdown / measured - 1
     return [title, f"{found.slowdown:.2f}", interval, truth, f"{error:+.0%}", place], abs(error)
 
@@ -114,4 +117,4 @@ def measure(options: argparse.Namespace, log: profiles.Log) -> None:
 
 
 if __name__ == "__main__":
-    profiles.run("prediction", __doc__, 0.6, measure, report)
+    sys.exit(exit_status(lambda: profiles.run("prediction", __doc__, 0.6, measure, report)))

@@ -2,12 +2,13 @@
 
 ResNet-50 inference and GPT-2 generation leave the GPU idle at times, and a loop of products does not. The
 notebook, its figure and its results are saved beside the raw samples. Needs nbclient, matplotlib, and what
-benchmarks.interference does.
+benchmarks.interference does. --mps does not apply to the notebook.
 """
 
 from __future__ import annotations
 
 import argparse
+import sys
 import tempfile
 from functools import partial
 from typing import Any
@@ -20,6 +21,7 @@ from nbclient import NotebookClient
 
 from benchmarks import prediction
 from benchmarks.common import profiles
+from benchmarks.common.command import clean_up_on_signals, exit_status
 from benchmarks.common.rig import ROOT
 from benchmarks.interference.workloads import EXPLORE, GENERATE, INFER, MATMUL
 from jupyter_gpushare.profiling.records import Recording
@@ -29,7 +31,7 @@ CELL_SECONDS = 90
 
 
 def run_notebook(options: argparse.Namespace, log: profiles.Log, env: dict[str, str]) -> None:
-    """A cell that fails is shown, and the rest go on."""
+    """A cell that fails is counted, and the rest go on."""
     notebook = nbformat.read(ROOT / "notebooks/profiling.ipynb", as_version=4)
 
     def show(cell: Any, **_: object) -> None:
@@ -38,6 +40,8 @@ def run_notebook(options: argparse.Namespace, log: profiles.Log, env: dict[str, 
             for each in cell.outputs
         )
         log.say("\n".join([f"cell {cell.id}", *filter(None, texts)]))
+        for error in (each for each in cell.outputs if each.output_type == "error"):
+            log.fail(f"The notebook's cell {cell.id} failed: {error.ename}: {error.evalue}")
         nbformat.write(notebook, options.json.with_suffix(".ipynb"))
 
     with tempfile.TemporaryDirectory() as sockets:
@@ -48,6 +52,8 @@ def run_notebook(options: argparse.Namespace, log: profiles.Log, env: dict[str, 
             notebook, km=manager, timeout=CELL_SECONDS, allow_errors=True, on_cell_executed=show
         )
         client.execute(env=env, cwd=options.json.parent, cleanup_kc=True)
+    # nbclient has put the default handlers back.
+    clean_up_on_signals()
 
 
 def measure(options: argparse.Namespace, log: profiles.Log) -> None:
@@ -69,4 +75,4 @@ def report(samples: dict[str, Any]) -> str:
 
 
 if __name__ == "__main__":
-    profiles.run("profiling", __doc__, 0.7, measure, report)
+    sys.exit(exit_status(lambda: profiles.run("profiling", __doc__, 0.7, measure, report)))

@@ -7,6 +7,8 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 
+from benchmarks.common.command import count, exit_status
+from benchmarks.common.machine import find_gpu
 from jupyter_gpushare.model.host.programs import python_command
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.rig.broker import PrivateBroker
@@ -26,10 +28,11 @@ def milliseconds(command: Sequence[str], environment: Mapping[str, str]) -> floa
     return 1000 * (time.perf_counter() - began)
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.self_join", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9, choices=range(1, 1000), metavar="N")
+    parser.add_argument("--rounds", type=count, default=9, metavar="N")
     rounds = parser.parse_args().rounds
+    find_gpu(0)  # It says so if there is none.
     with PrivateBroker() as broker:
         profile = subprocess.check_output(SHELL_INIT, env=broker.env, text=True)
         listing = subprocess.check_output(["sh", "-c", f"{profile}\nenv -0"], env=broker.env, text=True)
@@ -45,7 +48,8 @@ def main() -> None:
         login = statistics.median(milliseconds(SHELL_INIT, broker.env) for _ in range(rounds))
     print(table(["Program", "Without (ms)", "Added (ms)"], rows))
     print(f"Medians. shell-init itself takes {login:.0f} ms, once for each login.")
+    return 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(exit_status(main))

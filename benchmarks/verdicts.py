@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import sys
 
 import msgspec
 
 from benchmarks.common import profiles
+from benchmarks.common.command import exit_status
 from benchmarks.interference.workloads import MATMUL, TORCH, Workload
 from jupyter_gpushare.model.status.views import table
 from jupyter_gpushare.profiling.records import Recording
@@ -69,8 +71,8 @@ def measure(options: argparse.Namespace, log: profiles.Log) -> None:
                     kernel.finish()
                 log.say(f"{Profile(kernel.profile(log, None, options.each, RUN_SECONDS))}\n")
             except CellFailed as failure:
-                log.say(f"{workload.name} failed: {failure}")
+                log.fail(f"{workload.name} failed: {failure}")
 
 
 if __name__ == "__main__":
-    profiles.run("verdicts", __doc__, 0.7, measure, report)
+    sys.exit(exit_status(lambda: profiles.run("verdicts", __doc__, 0.7, measure, report)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -15,13 +14,15 @@ from typing import Any
 
 import msgspec
 
+from benchmarks.common.command import output_file, positive
 from benchmarks.common.machine import find_gpu
 from benchmarks.common.rig import BenchmarkRig
+from benchmarks.common.saved import read_saved, write_whole
 from benchmarks.interference.modes import Access
 from benchmarks.interference.mps import MpsDaemon, is_installed
 from benchmarks.interference.worker import Worker
 from benchmarks.interference.workloads import Workload
-from jupyter_gpushare.model.errors import GpushareError, SetupError
+from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.nvidia.mps.control import PIPE, PROGRAM
 from jupyter_gpushare.profiling.records import Recording
 
@@ -47,8 +48,10 @@ def _parser(name: str, description: str | None, each: float) -> argparse.Argumen
     parser = argparse.ArgumentParser(prog=f"python -m benchmarks.{name}", description=description)
     parser.add_argument("--gpu", type=int, default=0, metavar="N", help="as nvidia-smi shows it (default: 0)")
     parser.add_argument("--mps", action="store_true", help="as clients of a private MPS daemon")
-    parser.add_argument("--each", type=float, default=each, help=f"seconds a neighbour (default: {each})")
-    parser.add_argument("--json", type=Path, metavar="FILE", help=f"the raw samples (default: {name}.json)")
+    parser.add_argument("--each", type=positive, default=each, help=f"seconds a neighbour (default: {each})")
+    parser.add_argument(
+        "--json", type=output_file, metavar="FILE", help=f"the raw samples (default: {name}.json)"
+    )
     parser.add_argument("--stand-ins", action="store_true", help="stressors in place of PyTorch's workloads")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="report on saved samples, with no GPU")
     parser.set_defaults(json=Path(f"{name}.json"))
@@ -58,21 +61,26 @@ def _parser(name: str, description: str | None, each: float) -> argparse.Argumen
 class Log:
     """Lines for the terminal, and raw samples for the file."""
 
-    def __init__(self, options: argparse.Namespace) -> None:
+    def __init__(self, benchmark: str, options: argparse.Namespace) -> None:
         self._path, self._began = options.json, time.monotonic()
         chosen = {name: value for name, value in vars(options).items() if not isinstance(value, Path)}
-        self.samples: dict[str, Any] = {"options": chosen, "profiles": {}}
+        self.samples: dict[str, Any] = {
+            "benchmark": benchmark,
+            "options": chosen,
+            "profiles": {},
+            "failures": [],
+        }
 
     def say(self, text: str) -> None:
         print(f"[{time.monotonic() - self._began:5.1f} s] {text}", flush=True)
 
+    def fail(self, text: str) -> None:
+        self.say(text)
+        self.samples["failures"].append(text)
+        self.save()
+
     def save(self) -> None:
-        partial = self._path.with_name(f"{self._path.name}.part")
-        try:
-            partial.write_text(json.dumps(self.samples))
-            partial.replace(self._path)
-        except OSError as error:
-            raise SetupError(f"Cannot write {self._path}: {error.strerror}.") from None
+        write_whole(self._path, self.samples)
 
 
 class Kernel(Worker):
@@ -156,7 +164,7 @@ def kernels(
             kernel.evaluate("%load_ext jupyter_gpushare")
             kernel.submit(f"{attach}\n{kernel.workload.imports}\n%gpushare detach" if meanwhile else "")
         if meanwhile:
-            meanwhile(dict(rig.kernel_env()))
+            meanwhile(rig.kernel_env(CUDA_VISIBLE_DEVICES=uuid))
         for kernel in started:
             kernel.finish()
             kernel.set_up(kernel.workload)
@@ -177,18 +185,17 @@ def run(
     each: float,
     measure: Callable[[argparse.Namespace, Log], None],
     report: Callable[[dict[str, Any]], str],
-) -> None:
+) -> int:
+    """The exit status is 1 if something could not be measured. A missed target does not change it."""
     options = _parser(name, description, each).parse_args()
-    # Being told to stop must drain the MPS clients too.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        if options.replay:
-            print(report(json.loads(options.replay.read_text())))
-            return
-        log = Log(options)
-        measure(options, log)
-        print(report(log.samples))
-    except (GpushareError, OSError, json.JSONDecodeError) as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit("Interrupted. --replay reports on what was saved.")
+    if options.replay:
+        samples = read_saved(options.replay, dict[str, Any])
+        if samples.get("benchmark") != name:
+            raise UsageError(f"{options.replay} cannot be replayed: benchmarks.{name} did not save it.")
+    else:
+        measure(options, log := Log(name, options))
+        samples = log.samples
+    print(report(samples))
+    if samples["failures"]:
+        print(*samples["failures"], sep="\n", file=sys.stderr)
+    return 1 if samples["failures"] else 0
