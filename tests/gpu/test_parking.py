@@ -371,6 +371,26 @@ def test_a_park_of_a_given_size_frees_that_much(mover):
     assert mover.is_intact()
 
 
+GREEN_CONTEXT = """
+resource, description, green = ctypes.create_string_buffer(1024), c_void_p(), c_void_p()
+gpu.call("cuDeviceGetDevResource", 0, resource, 1)
+gpu.call("cuDevResourceGenerateDesc", byref(description), resource, 1)
+gpu.call("cuGreenCtxCreate", byref(green), description, 0, 1)
+gpu.spin(0.001, stream := gpu.handle("cuGreenCtxStreamCreate", green, 1, 0))
+gpu.call("cuStreamSynchronize", stream)
+gpu.call("cuStreamDestroy_v2", stream)
+gpu.call("cuGreenCtxDestroy", green)
+result = made("cuPointerGetAttribute", 1, c_uint64(held[0].address)) == gpu.context.value
+"""
+
+
+def test_memory_keeps_its_context_when_a_green_one_ends(mover):
+    if not mover.run("result = hasattr(gpu.cuda, 'cuGreenCtxStreamCreate')"):
+        pytest.skip("this driver has no green contexts")
+    assert mover.hold(16).grant(GREEN_CONTEXT) is True
+    assert mover.is_intact()
+
+
 # It needs four times the default stack, and adds its argument to a number.
 DEEP_STACK = """
 .version 6.3

@@ -49,6 +49,7 @@ int cuLogicalEndpointBindMem(int endpoint, int device, word at, word handle) {
 int cuLogicalEndpointBindAddr(void) { return 0; }
 int cuMulticastBindAddr_v2(void) { return 0; }
 int cuMemBatchDecompressAsync(void) { return 1; }
+int cuGreenCtxDestroy(void) { return 0; }
 """
 
 
@@ -110,6 +111,12 @@ def test_memory_bound_to_an_endpoint_or_a_multicast_group_stays(site):
     """
     assert worker.run(binding) is None
     assert worker.act("park") == parked_all_but(16, 6)
+
+
+def test_memory_keeps_its_primary_context_when_a_green_one_ends(site):
+    worker = Worker(site, **variant_driver(site, NEWER_CALLS)).hold(4)
+    assert worker.run("gpu.call('cuGreenCtxDestroy', None)") is None
+    assert worker.evaluate("made('cuPointerGetAttribute', 1, c_uint64(data.address)) == gpu.context.value")
 
 
 def test_a_refused_decompression_names_the_option_if_that_would_help(site):

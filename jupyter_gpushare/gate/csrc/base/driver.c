@@ -31,6 +31,12 @@ void driver_open(void) {
   if (instance_uuid) driver.device_uuid = instance_uuid;
 }
 
+bool driver_has_primary(CUdevice device) {
+  unsigned flags;
+  int active = 0;
+  return driver.primary_state(device, &flags, &active) == CUDA_SUCCESS && active;
+}
+
 int driver_relax_capture_mode(void) {
   int mode = CAPTURE_MODE_RELAXED;
   (void)driver.exchange_capture_mode(&mode); /* Fails only where every call does. */

@@ -63,6 +63,7 @@ extern struct driver {
 } driver;
 
 void driver_open(void);
+bool driver_has_primary(CUdevice device);
 void *driver_symbol(const char *name);
 
 /* Between these, no capture is spoilt by a call that is merely unsafe beside one. */

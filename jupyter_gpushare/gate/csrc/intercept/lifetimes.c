@@ -67,7 +67,7 @@ ENTRY(cuStreamDestroy_v2, cuStreamDestroy, 4000, false, (CUstream stream), retur
         waits_restore();                                    \
         return result;)
 
-/* Which context has ended, or whether any has, cannot be told. So none of them can be waited for any more. */
+/* Which context has ended, or whether any has, cannot be told. So only a primary one can still be waited for. */
 static void lose_track(void *unused) {
   (void)unused;
   holdings_note_hazards(HAZARD_BYPASS);
@@ -99,12 +99,6 @@ void lifetimes_prepare(void) {
 }
 
 static pthread_mutex_t *primary_lock(CUdevice device) { return &primary_locks[(unsigned)device % MAX_DEVICES]; }
-
-static bool has_primary(CUdevice device) {
-  unsigned flags;
-  int active = 0;
-  return driver.primary_state(device, &flags, &active) == CUDA_SUCCESS && active;
-}
 
 /* An attempt at a context that lacked room can leave every later one failing with LAUNCH_FAILED, which the runtime
  * reports as "busy or unavailable". Not even a reset ends that. */
@@ -147,7 +141,7 @@ typedef CUresult (*retain_call)(CUcontext *, CUdevice);
 static bool retain_existing(retain_call real, CUcontext *context, CUdevice device, CUresult *result) {
   bool would_ask = driver.complete && link_is_joined();
   pthread_mutex_lock(primary_lock(device));
-  if (would_ask && !has_primary(device)) {
+  if (would_ask && !driver_has_primary(device)) {
     pthread_mutex_unlock(primary_lock(device));
     return false;
   }
@@ -172,7 +166,8 @@ static CUresult make_primary(retain_call real, CUcontext *context, CUdevice devi
 ENTRY(cuDevicePrimaryCtxRetain, cuDevicePrimaryCtxRetain, 7000, false, (CUcontext * context, CUdevice device),
       CUresult result;
       if (!retain_existing(real, context, device, &result)) result = make_primary(real, context, device);
-      if (result == CUDA_SUCCESS && link_is_joined() && holdings_use_device(device)) contexts_note(*context, device);
+      if (result == CUDA_SUCCESS && link_is_joined() && holdings_use_device(device))
+        contexts_note_retained(*context, device);
       return result;)
 
 static CUresult release_primary(CUresult (*real)(CUdevice), CUdevice device) {
@@ -180,7 +175,7 @@ static CUresult release_primary(CUresult (*real)(CUdevice), CUdevice device) {
   pthread_mutex_lock(primary_lock(device));
   driver_reserve();
   CUresult result = real(device);
-  if (result == CUDA_SUCCESS && driver.complete && !has_primary(device)) {
+  if (result == CUDA_SUCCESS && driver.complete && !driver_has_primary(device)) {
     streams_forget_device(device);
     contexts_forget_primary(device);
   }

@@ -15,7 +15,8 @@ static struct known {
   struct known *next;
   _Atomic CUcontext context;
   _Atomic CUdevice ordinal;
-  _Atomic bool is_primary;
+  /* One that is first seen in use is taken for primary, but may be a green context. */
+  _Atomic enum origin { CREATED, SEEN_IN_USE, RETAINED } origin;
 } *_Atomic first;
 static pthread_mutex_t adding = PTHREAD_MUTEX_INITIALIZER;
 
@@ -25,7 +26,7 @@ static struct known *find(CUcontext context) {
   return known;
 }
 
-static void add(CUcontext context, CUdevice ordinal, bool is_primary) {
+static void add(CUcontext context, CUdevice ordinal, enum origin origin) {
   shutdown_watch();
   pthread_mutex_lock(&adding);
   struct known *known = find(context);
@@ -35,7 +36,7 @@ static void add(CUcontext context, CUdevice ordinal, bool is_primary) {
   }
   if (known) {
     known->ordinal = ordinal;
-    known->is_primary = is_primary;
+    known->origin = origin;
     known->context = context;
   }
   pthread_mutex_unlock(&adding);
@@ -44,10 +45,15 @@ static void add(CUcontext context, CUdevice ordinal, bool is_primary) {
 }
 
 void contexts_note(CUcontext context, CUdevice ordinal) {
-  if (!find(context)) add(context, ordinal, true);
+  if (!find(context)) add(context, ordinal, SEEN_IN_USE);
 }
 
-void contexts_note_created(CUcontext context, CUdevice ordinal) { add(context, ordinal, false); }
+void contexts_note_retained(CUcontext context, CUdevice ordinal) {
+  const struct known *known = find(context);
+  if (!known || known->origin != RETAINED) add(context, ordinal, RETAINED);
+}
+
+void contexts_note_created(CUcontext context, CUdevice ordinal) { add(context, ordinal, CREATED); }
 
 struct device *contexts_current(CUcontext *context) {
   CUdevice ordinal;
@@ -130,15 +136,20 @@ void contexts_forget(CUcontext context) {
 
 void contexts_forget_primary(CUdevice ordinal) {
   for (struct known *known = first; known; known = known->next)
-    if (known->context && known->is_primary && known->ordinal == ordinal) forget(known);
+    if (known->context && known->origin != CREATED && known->ordinal == ordinal) forget(known);
 }
 
 void contexts_lose_track(void) {
   captures_forget_all();
-  stacks_forget(NULL);
-  transfer_forget(NULL);
-  for (struct known *known = first; known; known = known->next) known->context = NULL;
-  for (struct block *block = blocks_first(); block; block = block->next) block->context = NULL;
+  for (struct known *known = first; known; known = known->next) {
+    CUcontext context = known->context;
+    if (!context || (known->origin == RETAINED && driver_has_primary(known->ordinal))) continue;
+    known->context = NULL;
+    stacks_forget(context);
+    transfer_forget(context);
+    for (struct block *block = blocks_first(); block; block = block->next)
+      if (block->context == context) block->context = NULL;
+  }
 }
 
 void contexts_after_fork(void) {

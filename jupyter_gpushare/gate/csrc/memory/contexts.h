@@ -5,7 +5,8 @@
 #define EVERY_DEVICE UINT32_MAX
 
 void contexts_note(CUcontext context, CUdevice ordinal);
-/* One that is not a device's primary context. */
+/* One that is known to be a device's primary context, and one that is known not to be. */
+void contexts_note_retained(CUcontext context, CUdevice ordinal);
 void contexts_note_created(CUcontext context, CUdevice ordinal);
 /* Notes the thread's context, and gives its device. NULL if it has none. */
 struct device *contexts_current(CUcontext *context);
@@ -23,6 +24,6 @@ CUresult contexts_finish_work(uint32_t ordinals);
  * their captures are over. */
 void contexts_forget(CUcontext context);
 void contexts_forget_primary(CUdevice ordinal);
-/* Forgets them all, and frees nothing. Each is noted again when it is next used. */
+/* Forgets all but the live primary ones, and frees nothing. Each is noted again when it is next used. */
 void contexts_lose_track(void);
 void contexts_after_fork(void);

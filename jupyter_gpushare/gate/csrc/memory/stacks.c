@@ -62,7 +62,7 @@ void stacks_measure_all(const struct device *device) {
 void stacks_forget(CUcontext context) {
   pthread_mutex_lock(&lock);
   for (struct stack **place = &first, *stack; (stack = *place);) {
-    if (context && stack->context != context) {
+    if (stack->context != context) {
       place = &stack->next;
       continue;
     }

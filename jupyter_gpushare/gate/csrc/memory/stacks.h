@@ -7,7 +7,7 @@
 void stacks_measure(CUcontext context, struct device *device);
 /* The driver raises the limit by itself for a launch that needs more. */
 void stacks_measure_all(const struct device *device);
-/* Once it has ended. NULL stands for every context. */
+/* Once it has ended. */
 void stacks_forget(CUcontext context);
 
 /* With the table locked, and the barrier shut and empty. A context that refuses no longer counts as having a
