@@ -6,8 +6,8 @@ import pytest
 
 from jupyter_gpushare.model.errors import SetupError, UsageError
 from jupyter_gpushare.simulator.machine import SimulatedMachine
-from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
 from jupyter_gpushare.simulator.mps.paths import ROOT_VARIABLE
+from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
 from tests.simulator.processes import Processes
 
 

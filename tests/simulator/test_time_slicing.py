@@ -6,8 +6,7 @@ from pathlib import Path
 import pytest
 
 from jupyter_gpushare.simulator.machine import SimulatedMachine
-from jupyter_gpushare.simulator.state_file import MACHINE_VARIABLE
-from jupyter_gpushare.simulator.state_file import FIRST_CARD
+from jupyter_gpushare.simulator.state_file import FIRST_CARD, MACHINE_VARIABLE
 from tests.simulator.processes import Processes
 
 SLICE = 0.002
