@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.gpu.lab import START_UP_SECONDS, attach, require
-from tests.gpu.test_parking import CUPY, JAX, TORCH, on_card, park, row
+from tests.gpu.test_parking import CUPY, JAX, SIZE, TORCH, on_card, row
 
 pytestmark = pytest.mark.gpu
 
@@ -46,9 +46,11 @@ def holder(lab, data):
     return kernel, digest
 
 
-def park_deeply(lab, kernel):
+def stays_deeply_parked(lab, kernel):
     lab.wait_until(lambda: on_card(lab) > 0, "its memory is counted")
-    park(lab, kernel, "--deep")
+    print(kernel.run("%gpushare park --deep").stream, end="")
+    time.sleep(0.5)
+    return row(lab)["state"] == "parked" and row(lab)["memory_parked"] >= SIZE
 
 
 @pytest.mark.parametrize("is_used", [False, True], ids=["new thread", "used thread"])
@@ -71,9 +73,9 @@ def test_a_threads_call_wakes_it(lab, tmp_path, modules, data, calls, is_used):
     go = tmp_path / "go"
     for call in calls:
         kernel.run(f"once_parked(lambda: {call}, {str(go)!r}, {is_used})")
-        park_deeply(lab, kernel)
-        time.sleep(0.5)
-        assert row(lab)["state"] == "parked", "it woke by itself"
+        # One of XLA's threads calls the driver a few seconds after its first use, which rightly wakes it.
+        tries = 2 if "jax" in modules else 1
+        assert any(stays_deeply_parked(lab, kernel) for _ in range(tries)), "it woke by itself"
         go.touch()
         began = time.monotonic()
         lab.wait_until(lambda: not go.exists(), f"{call} has returned")
