@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.common.figures import markdown_table
 from benchmarks.common.rig import ROOT
 from benchmarks.interference import chart, figures
-from benchmarks.interference.modes import HEADLINE, LABELS
+from benchmarks.interference.modes import HEADLINE, LABELS, NO_GATE
 from benchmarks.interference.results import Results
 from benchmarks.interference.workloads import LONG_LAUNCH
 from jupyter_gpushare.model.errors import UsageError
@@ -44,6 +44,12 @@ def section(results: Results) -> str:
         values = means.median_slowdown, means.p95_slowdown, worst, means.kept
         rows.append([LABELS[mode], *(f"{value:.2f}" for value in values)])
     notes = ["The cells keep the GPU about a quarter of the time, and training pauses for that."]
+    if NO_GATE in results.shared:
+        plain = figures.geometric_means(results.pairs(HEADLINE, against_no_gate=True))
+        notes.append(
+            "Each kernel is compared with itself alone. Against a kernel without gpushare, "
+            f"a noisier comparison, gpushare's median is {plain.median_slowdown:.2f}."
+        )
     if rested := results.rested(HEADLINE):
         notes.append(f"The worst slowdown of a cell after a rest was {max(rested.values()):.2f}.")
     for pair in results.beside(HEADLINE, LONG_LAUNCH.name):

@@ -66,6 +66,8 @@ def test_the_readme_gets_its_table_and_chart_from_a_run(tmp_path):
     assert "the median is 4.00" in after
     assert readme.SECTION.sub("", after) == readme.SECTION.sub("", before)
     assert "infer + resnet" in (tmp_path / readme.CHART).read_text()
+    results.merge(run_of("time-slicing", resnet=9))
+    assert "a noisier comparison, gpushare's median is 3.00" in readme.section(results)
     results.merge(run_of("time-slicing", graph=2))
     with pytest.raises(UsageError, match="Only one of time-slicing and gpushare"):
         readme.update(results, tmp_path)

@@ -36,7 +36,7 @@ static void add(CUcontext context, CUdevice ordinal, enum origin origin) {
   }
   if (known) {
     known->ordinal = ordinal;
-    known->origin = origin;
+    if (origin != SEEN_IN_USE || !known->context) known->origin = origin;
     known->context = context;
   }
   pthread_mutex_unlock(&adding);
