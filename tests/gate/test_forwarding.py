@@ -1,10 +1,11 @@
 """The gate stands in front of each of the driver's functions, and offers none that the driver lacks."""
 
 import json
-import subprocess
 import sys
 
 from jupyter_gpushare.gate.loader import LIBRARIES
+from jupyter_gpushare.simulator.state_file import BUILT_LIBRARIES
+from tests.gate.memory.variant import exported
 
 PROGRAM = """
 import ctypes, json, sys
@@ -18,15 +19,8 @@ print(json.dumps([bare, [name for name in sys.argv[1:] if hasattr(gate, name) an
 """
 
 
-def exported(library):
-    listing = subprocess.check_output(
-        ["nm", "-D", "--defined-only", LIBRARIES.parents[1] / library], text=True
-    )
-    return [name for name in listing.split() if name.startswith("cu")]
-
-
 def test_only_constants_and_checkpoints_go_straight_to_the_driver(site):
-    names = {*exported("gate/lib/gate.so"), *(simulated := exported("simulator/lib/cuda.so"))}
+    names = {*exported(LIBRARIES / "gate.so"), *(simulated := exported(BUILT_LIBRARIES / "cuda.so"))}
     assert "cuGLInit" in names - set(simulated)
     program = site.start([sys.executable, "-c", PROGRAM, *names])
     bare, invented = json.loads(program.stdout.readline())

@@ -30,6 +30,11 @@ for symbol in sys.argv[1:]:
 """
 
 
+def exported(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", library], text=True)
+    return [name for name in listing.split() if name.startswith("cu")]
+
+
 def variant_driver(site, source):
     """The environment for a process whose driver has these C functions, and the simulator's for the rest."""
     folder, path = site.work / "variant", site.env["LD_LIBRARY_PATH"]
@@ -48,8 +53,7 @@ def variant_driver(site, source):
 def without_newer_calls(site):
     """The environment for a driver that lacks what came after its release. The simulator's has every call."""
     built, folder = BUILT_LIBRARIES / "cuda.so", site.work / "variant"
-    exported = subprocess.check_output(["nm", "-D", "--defined-only", built], text=True).split()
-    listing = [sys.executable, "-c", LIST_NEWER_CALLS, *(word for word in exported if word.startswith("cu"))]
+    listing = [sys.executable, "-c", LIST_NEWER_CALLS, *exported(built)]
     library = built.read_bytes()
     for symbol in subprocess.check_output(listing, env=site.env).split():
         library = library.replace(b"\0" + symbol + b"\0", b"\0no" + symbol[2:] + b"\0")
