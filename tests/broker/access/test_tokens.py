@@ -75,6 +75,8 @@ def test_from_a_shared_account_a_queued_job_waits_for_the_next_servers_token(sit
     first = desk.submit("--needs=15G", "--", "sh", "-c", script, **OLD)
     site.callback(cancel_all, desk.folder)
     desk.printed(first, "began")
+    desk.say("jobs", **OLD)
+    assert (desk.folder / "hub-token").stat().st_mode & 0o077 == 0
     second = desk.submit("--needs=15G", "--", "printenv", "JUPYTERHUB_API_TOKEN", **OLD)
     eventually(lambda: desk.job(second).kernel)
     hub_knows(site, new=[])
