@@ -125,9 +125,13 @@ class LabPage:
 
     def command(self, name, wait=True, **arguments):
         """Without `wait` it is only begun, as for one that opens a dialog or runs a long cell."""
-        run = "jupyterapp.commands.execute(name, args)"
+        # Chromium may collect a promise that only Playwright waits for, so the page keeps it.
         self.page.evaluate(
-            f"async ([name, args]) => {{ {'await' if wait else ''} {run}; }}", [name, arguments]
+            """([name, args, wait]) => {
+              window.lastCommand = jupyterapp.commands.execute(name, args).then(() => {});
+              if (wait) return window.lastCommand;
+            }""",
+            [name, arguments, wait],
         )
 
     def await_kernel(self):

@@ -56,8 +56,10 @@ def test_a_locked_store_is_named_and_the_broker_is_not_blamed(site):
     store = site.runtime / "personal.sqlite"
     with contextlib.closing(sqlite3.connect(store, timeout=60)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        kernel.run("gpu.spin(0.01)")
+        cell = kernel.submit("gpu.spin(0.01)\nimport time\nwhile not os.path.exists('go'): time.sleep(0.01)")
         eventually(lambda: site.row(kernel)["launches"] == 2)
+        (site.work / "go").touch()
+        kernel.succeeded(cell)
         said = complaint(outcome(kernel, "%gpushare history"))
         assert f"{store} is locked by another program" in said
         report = doctor(site)
